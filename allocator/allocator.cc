@@ -1,9 +1,12 @@
 // BfcAllocator: the public face of Pool.
 #include "bfc/allocator.h"
 
+#include <array>
+#include <atomic>
 #include <utility>
 
 #include "allocator/base/status_macros.h"
+#include "allocator/default_pool.h"
 #include "allocator/dump/dump_writer.h"
 #include "allocator/option_table.h"
 #include "allocator/pool.h"
@@ -13,7 +16,7 @@ namespace bfc {
 
 absl::StatusOr<std::unique_ptr<BfcAllocator>> BfcAllocator::Create(const Options& options, Hooks hooks) {
   BFC_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool, Pool::Create(options, std::move(hooks)));
-  return std::unique_ptr<BfcAllocator>(new BfcAllocator(std::move(pool)));
+  return std::unique_ptr<BfcAllocator>(new BfcAllocator(pool.release()));
 }
 
 absl::StatusOr<std::unique_ptr<BfcAllocator>> BfcAllocator::Create(std::string_view options, Hooks hooks) {
@@ -21,9 +24,22 @@ absl::StatusOr<std::unique_ptr<BfcAllocator>> BfcAllocator::Create(std::string_v
   return Create(parsed, std::move(hooks));
 }
 
-BfcAllocator::BfcAllocator(std::unique_ptr<Pool> pool) : pool_(std::move(pool)) {}
+absl::StatusOr<BfcAllocator*> BfcAllocator::Default(int device) {
+  static constinit std::array<std::atomic<BfcAllocator*>, 1 + kMostDevices> faces = {};
+  BFC_ASSIGN_OR_RETURN(Pool* const pool, DefaultPool(device));
+  std::atomic<BfcAllocator*>& face = faces[1 + device];
+  if (BfcAllocator* known = face.load(); known == nullptr) {
+    auto* const made = new BfcAllocator(pool);
+    if (!face.compare_exchange_strong(known, made)) delete made;
+  }
+  return face.load();
+}
 
-BfcAllocator::~BfcAllocator() = default;
+absl::Status BfcAllocator::ConfigureDefault(int device, const Options& options) {
+  return ConfigureDefaultPool(device, options);
+}
+
+BfcAllocator::~BfcAllocator() { DestroyPool(pool_); }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, AllocateOptions options) {
   if (void* block = pool_->TryAllocate(bytes, options.alignment)) return block;

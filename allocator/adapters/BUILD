@@ -10,13 +10,17 @@ bfc_library(
         "c_abi.cc",
         "c_hooks.cc",
         "c_hooks.h",
+        "c_thread_state.cc",
     ],
+    hdrs = ["c_errors.h"],
     copts = HOT_COPTS,
     deps = [
         "//allocator:pool",
         "//allocator/base",
         "//allocator/include:c",
         "//allocator/include:types",
+        "@com_google_absl//absl/base:core_headers",
+        "@com_google_absl//absl/status",
     ],
     alwayslink = True,
 )

@@ -1,105 +1,19 @@
 // The C ABI. A bfc_allocator is a Pool, so that the hot path is inlined here with no call in between.
-#include <cxxabi.h>
-#include <pthread.h>
-
 #include <algorithm>
 #include <cstring>
-#include <deque>
-#include <exception>
 #include <new>
 #include <string>
 
+#include "allocator/adapters/c_errors.h"
 #include "allocator/adapters/c_hooks.h"
 #include "allocator/base/status_macros.h"
-#include "allocator/base/text.h"
+#include "allocator/default_pool.h"
 #include "allocator/pool.h"
 #include "allocator/survey.h"
 #include "bfc/bfc.h"
-#include "bfc/label.h"
 
 namespace bfc {
 namespace {
-
-// What the ABI keeps for a thread. It hangs from a pthread key, not a thread_local, so that calls
-// from static and thread-local destructors still find it.
-struct ThreadState {
-  std::string error;
-  std::deque<ScopedLabel> labels;
-
-  static ThreadState& Get() {
-    static const pthread_key_t key = [] {
-      pthread_key_t made;
-      if (pthread_key_create(&made, Destroy) != 0) throw std::bad_alloc();
-      return made;
-    }();
-    if (void* state = pthread_getspecific(key)) return *static_cast<ThreadState*>(state);
-    auto state = std::make_unique<ThreadState>();
-    if (pthread_setspecific(key, state.get()) != 0) throw std::bad_alloc();
-    return *state.release();
-  }
-
-  static void Destroy(void* state);
-};
-
-thread_local const char* last_error = "";
-thread_local int last_error_code = 0;
-
-void ThreadState::Destroy(void* state) {
-  last_error = "";
-  delete static_cast<ThreadState*>(state);
-}
-
-ABSL_ATTRIBUTE_COLD int Fail(int code, std::string_view message) {
-  try {
-    last_error = ThreadState::Get().error.assign(message).c_str();
-  } catch (const std::bad_alloc&) {
-    last_error = "the host is out of memory";
-  }
-  return last_error_code = code;
-}
-
-ABSL_ATTRIBUTE_COLD int Fail(const absl::Status& status) {
-  const int code = absl::IsInvalidArgument(status)     ? BFC_ERROR_INVALID
-                   : absl::IsResourceExhausted(status) ? BFC_ERROR_OUT_OF_MEMORY
-                                                       : BFC_ERROR_OTHER;
-  return Fail(code, ToStd(status.message()));
-}
-
-// Runs `work`, which returns a Status, and turns its error or exception into a code.
-template <typename Work>
-int Guarded(Work work) {
-  try {
-    const absl::Status status = work();
-    return ABSL_PREDICT_TRUE(status.ok()) ? 0 : Fail(status);
-  } catch (const abi::__forced_unwind&) {
-    throw;  // The thread is being cancelled, which is no exception to C.
-  } catch (const std::bad_alloc&) {
-    return Fail(BFC_ERROR_OTHER, "the host is out of memory");
-  } catch (const std::exception& error) {
-    return Fail(BFC_ERROR_OTHER, error.what());
-  } catch (...) {
-    return Fail(BFC_ERROR_OTHER, "a hook threw an exception");
-  }
-}
-
-Pool* ToPool(bfc_allocator* allocator) { return reinterpret_cast<Pool*>(allocator); }
-
-template <typename Work>
-int WithPool(bfc_allocator* allocator, Work work) {
-  if (allocator == nullptr) return Fail(BFC_ERROR_INVALID, "the allocator is NULL");
-  return Guarded([&] { return work(*ToPool(allocator)); });
-}
-
-// For work that returns a StatusOr. Gives a zero value on error.
-template <typename Value, typename Work>
-Value ValueFromPool(bfc_allocator* allocator, Work work) {
-  Value value = {};
-  WithPool(allocator, [&](Pool& pool) {
-    BFC_ASSIGN_OR_RETURN(value, work(pool));
-    return absl::OkStatus();
-  });
-  return value;
-}
 
 ABSL_ATTRIBUTE_NOINLINE void* AllocateInFull(bfc_allocator* allocator, size_t bytes, size_t alignment, bool may_fail,
                                              const void* caller, const Stream* stream) {
@@ -141,7 +55,7 @@ int WriteFile(bfc_allocator* allocator, const char* path, Write write) {
   if (path == nullptr) return Fail(BFC_ERROR_INVALID, "the path is NULL");
   const int code = WithPool(allocator, write);
   // A full disk has the same status as a full pool.
-  return code == BFC_ERROR_OUT_OF_MEMORY ? last_error_code = BFC_ERROR_OTHER : code;
+  return code == BFC_ERROR_OUT_OF_MEMORY ? Fail(BFC_ERROR_OTHER, bfc_last_error()) : code;
 }
 
 absl::Status StartTrace(Pool& pool, const bfc_trace_opts* given) {
@@ -198,9 +112,7 @@ absl::Status GetStats(const Pool& pool, bfc_stats* out) {
 
 extern "C" {
 
-const char* bfc_last_error(void) { return last_error; }
-
-int bfc_last_error_code(void) { return last_error_code; }
+const char* bfc_version(void) { return BFC_VERSION; }
 
 bfc_allocator* bfc_create(const char* options) { return bfc_create_with_hooks(options, nullptr); }
 
@@ -212,10 +124,23 @@ bfc_allocator* bfc_create_with_hooks(const char* options, const bfc_hooks* hooks
     BFC_ASSIGN_OR_RETURN(pool, Pool::Create(parsed, std::move(converted)));
     return absl::OkStatus();
   });
-  return reinterpret_cast<bfc_allocator*>(pool.release());
+  return ToHandle(pool.release());
 }
 
-void bfc_destroy(bfc_allocator* allocator) { delete ToPool(allocator); }
+void bfc_destroy(bfc_allocator* allocator) { DestroyPool(ToPool(allocator)); }
+
+bfc_allocator* bfc_default_allocator(int device) {
+  if (Pool* pool = FindDefaultPool(device)) return ToHandle(pool);
+  Guarded([=] { return DefaultPool(device).status(); });
+  return ToHandle(FindDefaultPool(device));
+}
+
+int bfc_configure_default_allocator(int device, const char* options) {
+  return Guarded([=] {
+    BFC_ASSIGN_OR_RETURN(const Options parsed, ParseOptions(options != nullptr ? options : ""));
+    return ConfigureDefaultPool(device, parsed);
+  });
+}
 
 void* bfc_allocate(bfc_allocator* allocator, size_t bytes, size_t alignment) {
   return Allocate(allocator, bytes, alignment, false);
@@ -295,24 +220,6 @@ int bfc_clear_stats(bfc_allocator* allocator) {
     return absl::OkStatus();
   });
 }
-
-int bfc_push_label(const char* name) {
-  return Guarded([=] {
-    ThreadState::Get().labels.emplace_back(std::string_view(name != nullptr ? name : ""));
-    return absl::OkStatus();
-  });
-}
-
-int bfc_pop_label(void) {
-  return Guarded([] {
-    std::deque<ScopedLabel>& labels = ThreadState::Get().labels;
-    if (labels.empty()) return absl::InvalidArgumentError("bfc_pop_label: this thread has pushed no label");
-    labels.pop_back();
-    return absl::OkStatus();
-  });
-}
-
-void bfc_set_step(uint64_t step) { SetStep(step); }
 
 }  // extern "C"
 }  // namespace bfc

@@ -24,6 +24,8 @@
 #include "bfc/timeline.h"
 #include "bfc/verdict.h"
 
+struct bfc_allocator;
+
 namespace bfc {
 
 class Pool;
@@ -40,6 +42,13 @@ class BfcAllocator {
   static absl::StatusOr<std::unique_ptr<BfcAllocator>> Create(const Options& options, Hooks hooks = {});
   // Takes the options as "key=value,key=value".
   static absl::StatusOr<std::unique_ptr<BfcAllocator>> Create(std::string_view options, Hooks hooks = {});
+
+  // The allocator that the whole process shares for a CUDA ordinal or kHost: bfc_default_allocator's.
+  // The first call makes it from BFC_OPTIONS. It is never destroyed.
+  static constexpr int kHost = -1;
+  static absl::StatusOr<BfcAllocator*> Default(int device);
+  // Gives it options, over those of BFC_OPTIONS. An error once it has been made.
+  static absl::Status ConfigureDefault(int device, const Options& options);
 
   // Waits for the work that may touch the pool, then gives everything back, blocks still in use included.
   ~BfcAllocator();
@@ -103,11 +112,13 @@ class BfcAllocator {
   const std::string& name() const;
   // The growth in effect, which the backing decides when the option is empty.
   Growth growth() const;
+  // This allocator, for the C interface and the adapters. Not to be given to bfc_destroy.
+  bfc_allocator* handle() const { return reinterpret_cast<bfc_allocator*>(pool_); }
 
  private:
-  explicit BfcAllocator(std::unique_ptr<Pool> pool);
+  explicit BfcAllocator(Pool* pool) : pool_(pool) {}
 
-  std::unique_ptr<Pool> pool_;
+  Pool* const pool_;  // Owned.
 };
 
 // The backing that these options name, for a Backing of your own to wrap. Pass the same options to

@@ -12,6 +12,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* The project's version. The command and every package read it from this line. */
+#define BFC_VERSION "0.1.0"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -24,6 +27,9 @@ enum {
 
 typedef struct bfc_allocator bfc_allocator;
 
+/* The BFC_VERSION of the library that is loaded. */
+const char* bfc_version(void);
+
 /* The last failure on this thread, or "". Valid until this thread's next failure. */
 const char* bfc_last_error(void);
 /* That failure's code, or 0. Useful after a function that returns a pointer. */
@@ -31,8 +37,17 @@ int bfc_last_error_code(void);
 
 /* `options` is "key=value,key=value", or NULL for the defaults. Returns NULL on error. */
 bfc_allocator* bfc_create(const char* options);
-/* Gives everything back, blocks still in use included. Accepts NULL. */
+/* Gives everything back, blocks still in use included. Does nothing to NULL or a default allocator. */
 void bfc_destroy(bfc_allocator* allocator);
+
+enum { BFC_HOST = -1 };
+
+/* The allocator that the whole process shares for a CUDA ordinal, or for BFC_HOST. The first call
+ * makes it from BFC_OPTIONS, and later ones take no lock. It is never destroyed. Returns NULL on error. */
+bfc_allocator* bfc_default_allocator(int device);
+/* Gives that allocator options, over those of BFC_OPTIONS and in place of an earlier call's. An error
+ * once the allocator has been made. */
+int bfc_configure_default_allocator(int device, const char* options);
 
 /* Returns NULL on failure, and for 0 bytes. `alignment` is a power of two, or 0 for the least, 256. */
 void* bfc_allocate(bfc_allocator* allocator, size_t bytes, size_t alignment);
