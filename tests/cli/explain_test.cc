@@ -222,6 +222,8 @@ TEST_F(ExplainTest, PyTorchsInferredLimitIsNotTakenForTheDevicesSize) {
   EXPECT_EQ(Explained("torch.json --limit 80GiB").at("verdict"), "device_refused");
   EXPECT_EQ(Explained("torch.json --limit 70MiB").at("verdict"), "full");
   EXPECT_EQ(Explained("torch.json --limit 40MiB").at("verdict"), "too_large");
+  EXPECT_THAT(Bfc("explain torch.json").out, HasSubstr("The limit is what PyTorch held"));
+  EXPECT_THAT(Bfc("convert torch.json o.json").out, HasSubstr("The limit is what PyTorch held"));
   EXPECT_THAT(Bfc("explain torch.json --limit 40MiB").out, Not(HasSubstr("The limit is")));
 }
 
@@ -405,6 +407,37 @@ TEST_F(ExplainTest, TheReportCarriesTheExplanation) {
   EXPECT_EQ(BfcJson("report tf --request 4MiB --limit 10MiB -o page.html").at("output"), "page.html");
   EXPECT_THAT(Read("page.html"), HasSubstr("Out of memory (fragmented)"));
   EXPECT_THAT(Read("page.html"), HasSubstr("cuda_malloc_async"));
+}
+
+TEST_F(ExplainTest, TheReportMarksObstaclesOnlyWhenThePoolIsFragmented) {
+  Write("tf", TensorFlowDump({-3, 1, -2}));
+  for (const auto& [request, obstacles] : {std::pair("5MiB", 1), std::pair("6MiB", 0)}) {
+    BfcJson(absl::StrCat("report tf --limit 6MiB -o page.html --request ", request));
+    EXPECT_THAT(Read("page.html"), HasSubstr(absl::StrCat(R"("obstacles":{"rows":)", obstacles, ",")));
+  }
+}
+
+TEST_F(ExplainTest, DiffPassesOverARecordWithNoChunks) {
+  const std::string totals = "I tensorflow/bfc_allocator.cc:2] Stats: \nLimit: 8192\nInUse: 8192\nMaxInUse: 8192\n";
+  Write("two.log", LogHeader("tensorflow/") + totals + FullPoolLog("tensorflow/"));
+  ASSERT_EQ(Explained("two.log").at("bytes_in_use"), 8192);
+  EXPECT_EQ(BfcJson("diff two.log two.log").at("after").at("bytes_in_use"), 3584);
+}
+
+TEST_F(ExplainTest, ABadFactIsBlamedOnItsFlagAndNotOnTheFile) {
+  Write("job/t.csv", SplitPoolTrace());
+  for (const std::string command : {"explain job", "report job -o page.html"}) {
+    ExpectRefusal(command + " --options limt=1G", "bfc: --options: unknown option \"limt\"");
+    ExpectRefusal(command + " --limit 0", "bfc: --limit: a limit is from 256 B to 64 PiB");
+    ExpectRefusal(command + " --request 0", "bfc: --request: ");
+  }
+}
+
+TEST_F(ExplainTest, ATextDumpCutBeforeItsFailureIsNotCalledHealthy) {
+  Dump("oom.pb", SplitPoolTrace(), "limit=600MiB");
+  const std::string text = Bfc("convert oom.pb - --to dump-text").out;
+  Write("cut.txtpb", text.substr(0, text.find("failed_request")));
+  ExpectRefusal("explain cut.txtpb", "truncated");
 }
 
 }  // namespace

@@ -148,7 +148,7 @@ TEST(SearchLimitsTest, SaysSoWhenItSamples) {
 using ConductTest = CommandTest;
 
 TEST_F(ConductTest, HelpHasExamples) {
-  for (const char* command : {"", "replay", "explain", "diff", "report"}) {
+  for (const char* command : {"", "replay", "explain", "diff", "report", "convert"}) {
     const Finished run = Bfc(absl::StrCat(command, " --help"));
     EXPECT_EQ(run.status, 0);
     EXPECT_THAT(run.out, HasSubstr(absl::StrCat("Examples:\n  bfc ", command)));

@@ -143,6 +143,40 @@ TEST_F(ConvertTest, ReplaysWhereTheSourcesBlocksOverlap) {
   EXPECT_THAT(LayOut(TraceOf("in.csv")).value().addresses, ElementsAre(0x1000, 0x1200));
 }
 
+TEST_F(ConvertTest, SaysWhenItsReplayMergesStreams) {
+  Trace trace;
+  for (int i = 0; i < 129; ++i) trace.Alloc(i, 256, "", i);
+  Write("in.csv", trace.csv());
+  for (const char* name : {"o.xplane.pb", "o.pickle"}) {
+    EXPECT_THAT(Convert("in.csv", name)["caveats"].dump(), HasSubstr("over 128 streams")) << name;
+    EXPECT_EQ(TraceOf(name).streams.size(), 129u) << name;
+  }
+  EXPECT_THAT(Convert("in.csv", "o.json")["caveats"].dump(), Not(HasSubstr("streams")));
+}
+
+TEST_F(ConvertTest, EveryWarningOfLossSurvivesOrIsSaidNotTo) {
+  XSpaceBuilder space(0);
+  space.AddWarning("Failures were lost: 2.");
+  MemoryEventWriter writer(space, "pool", {}, false);
+  // The free between these two is lost.
+  for (int i = 0; i < 2; ++i) writer.Add({.address = 256, .size = 256, .requested_size = 256});
+  Write("in.xplane.pb", std::move(space).Finish().value());
+  Convert("in.xplane.pb", "o.json");
+  Convert("o.json", "o.xplane.pb");
+  EXPECT_THAT(Explained("o.xplane.pb")["caveats"].dump(),
+              testing::AllOf(HasSubstr("do not add up"), HasSubstr("Failures were lost: 2.")));
+  for (const char* name : {"o.csv", "o.pickle"}) {
+    EXPECT_THAT(Convert("o.xplane.pb", name)["caveats"].dump(), HasSubstr("cannot hold the warning")) << name;
+  }
+}
+
+TEST_F(ConvertTest, MakesXProfsRunFolderAndNoOther) {
+  Write("in.csv", SplitPoolTrace());
+  Convert("in.csv", "logs/plugins/profile/run/host.xplane.pb");
+  EXPECT_EQ(BfcJson("replay logs")["events"], 4);
+  ExpectRefusal("convert in.csv nowhere/host.xplane.pb", "cannot write");
+}
+
 TEST_F(ConvertTest, SplitsAnXSpaceIntoPartsThatStandAlone) {
   Write("in.csv", Trace().Alloc(0, 256, "a").Alloc(1, 512, "b").Free(0).Alloc(2, 768, "c").Free(1).csv());
   EXPECT_EQ(Convert("in.csv", "o.xplane.pb --max-events 2")["outputs"],

@@ -48,8 +48,5 @@ bfc_test(
         "one_thread",
         "shared",
     ],
-    deps = [
-        ":test_support",
-        "@com_google_protobuf//:protobuf",
-    ],
+    deps = [":test_support"],
 )

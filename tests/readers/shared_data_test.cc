@@ -1,11 +1,8 @@
-// Real files, in the folder that BFC_SHARED names, against the answers that come with them.
+// Real files, in the folder that BFC_SHARED names: what only a reader shows of them. tests/cli checks the answers
+// that come with them.
 #include <cstdlib>
 #include <filesystem>
 
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_split.h"
-#include "google/protobuf/struct.pb.h"
-#include "google/protobuf/util/json_util.h"
 #include "tests/readers/test_support.h"
 
 namespace bfc {
@@ -17,54 +14,18 @@ std::string DataPath(const std::string& name) {
   return absl::StrCat(shared, "/data/", name);
 }
 
-size_t FilesIn(const std::string& folder) {
-  return std::distance(std::filesystem::directory_iterator(DataPath(folder)), {});
-}
-
-// A row of a table in the data's README: the file, and the numbers from the third column on.
-using Row = std::pair<std::string, std::vector<uint64_t>>;
-
-std::vector<Row> ReadmeRows(const std::string& extension) {
-  std::vector<Row> rows;
-  const std::string readme = OrThrow(ReadBytes(DataPath("README.md")));
-  for (const absl::string_view line : absl::StrSplit(readme, '\n')) {
-    const std::vector<std::string> cells = absl::StrSplit(absl::StrReplaceAll(line, {{"`", ""}, {" ", ""}}), '|');
-    if (cells.size() < 5 || !cells[1].ends_with(extension)) continue;
-    Row& row = rows.emplace_back(cells[1], std::vector<uint64_t>(2));
-    for (size_t i = 0; i < 2; ++i) {
-      EXPECT_TRUE(absl::SimpleAtoi(absl::StrReplaceAll(cells[3 + i], {{",", ""}}), &row.second[i])) << line;
+TEST(SharedData, EveryFileKeepsTheInvariantsAndHasNoGaps) {
+  for (const char* folder : {"oom", "snapshots", "traces", "xplane"}) {
+    int files = 0;
+    for (const auto& file : std::filesystem::directory_iterator(DataPath(folder))) {
+      if (file.path().filename() == "expected.json") continue;
+      SCOPED_TRACE(file.path());
+      ++files;
+      for (const Record& record : Checked(ReadDocument(file.path())).records) {
+        EXPECT_THAT(CaveatsOf(record), testing::Not(testing::ContainsRegex("disagree|lost|cut")));
+      }
     }
-  }
-  return rows;
-}
-
-void ExpectAnswer(const Record& record, const google::protobuf::Struct& answer) {
-  const auto number = [&](const char* key) { return static_cast<uint64_t>(answer.fields().at(key).number_value()); };
-  const Usage usage = UsageOf(record);
-  EXPECT_TRUE(record.has_chunks);
-  EXPECT_EQ(record.map.allocator_name, answer.fields().at("allocator").string_value());
-  EXPECT_EQ(VerdictOf(record), answer.fields().at("verdict").string_value());
-  EXPECT_EQ(record.map.failure.value().requested_bytes, number("request_bytes"));
-  EXPECT_EQ(record.map.limit_bytes, number("limit_bytes"));
-  EXPECT_EQ(usage.bytes_in_use, number("bytes_in_use"));
-  EXPECT_EQ(usage.free_bytes, number("free_bytes"));
-  EXPECT_EQ(usage.largest_free_bytes, number("largest_free_bytes"));
-  EXPECT_EQ(usage.chunks_in_use, number("chunks_in_use"));
-  EXPECT_EQ(usage.chunks_free, number("chunks_free"));
-}
-
-TEST(SharedData, LogsGiveTheExpectedAnswers) {
-  google::protobuf::Struct expected;
-  const std::string json = OrThrow(ReadBytes(DataPath("oom/expected.json")));
-  ASSERT_TRUE(google::protobuf::util::JsonStringToMessage(json, &expected).ok());
-  ASSERT_FALSE(expected.fields().empty());
-  for (const auto& [name, answers] : expected.fields()) {
-    SCOPED_TRACE(name);
-    const Document document = Checked(ReadDocument(DataPath("oom/" + name)));
-    ASSERT_EQ(std::ssize(document.records), answers.list_value().values_size());
-    for (int i = 0; i < answers.list_value().values_size(); ++i) {
-      ExpectAnswer(document.records[i], answers.list_value().values(i).struct_value());
-    }
+    EXPECT_NE(files, 0) << folder;
   }
 }
 
@@ -79,25 +40,7 @@ TEST(SharedData, TensorFlowsDumpsAgreeWithItsLogs) {
   }
 }
 
-TEST(SharedData, TracesHaveTheirEventsAndPeaks) {
-  const std::vector<Row> rows = ReadmeRows(".csv");
-  EXPECT_EQ(rows.size(), FilesIn("traces"));
-  for (const auto& [name, numbers] : rows) {
-    const EventTrace trace = Checked(ReadDocument(DataPath("traces/" + name))).records[0].trace.value();
-    EXPECT_EQ(trace.events.size(), numbers[0]) << name;
-    EXPECT_EQ(PeakOf(trace, 256), numbers[1]) << name;
-  }
-}
-
-TEST(SharedData, SnapshotsHaveTheirPeaks) {
-  const std::vector<Row> rows = ReadmeRows(".pickle");
-  EXPECT_EQ(rows.size(), FilesIn("snapshots"));
-  for (const auto& [name, numbers] : rows) {
-    const Record record = Checked(ReadDocument(DataPath("snapshots/" + name))).records[0];
-    EXPECT_EQ(PeakOf(record.trace.value(), 1), numbers[0]) << name;
-    EXPECT_EQ(record.map.peak_pool_bytes, numbers[1]) << name;
-    EXPECT_THAT(CaveatsOf(record), testing::Not(testing::HasSubstr("disagree"))) << name;
-  }
+TEST(SharedData, ASnapshotStartsFromItsLiveMemory) {
   EventTrace start = Checked(ReadDocument(DataPath("snapshots/compiled_train.pickle"))).records[0].trace.value();
   start.events.resize(start.initial_events);
   EXPECT_EQ(PeakOf(start, 1), 3'064'418'304u);

@@ -1,4 +1,4 @@
-// MemoryDumps, XSpace profiles and PyTorch snapshots.
+// MemoryDumps, XSpace profiles, Perfetto traces and PyTorch snapshots.
 #include "allocator/dump/dump_writer.h"
 #include "allocator/trace/xspace_reader.h"
 #include "tests/readers/test_support.h"
@@ -121,7 +121,8 @@ TEST(XSpaceProfile, SaysWhenEventsWereLost) {
     space.mutable_planes(0)->mutable_lines(0)->mutable_events()->RemoveLast();
     space.add_warnings("buffer full");
   })));
-  EXPECT_THAT(CaveatsOf(document.records[0]), HasSubstr("some were lost. The profiler reported: buffer full"));
+  EXPECT_THAT(CaveatsOf(document.records[0]),
+              HasSubstr("do not add up to the allocator's totals. The profiler reported: buffer full"));
 }
 
 TEST(XSpaceProfile, ReadsAlignmentGrowthAndLostFailures) {
@@ -169,6 +170,23 @@ TEST(XSpaceProfile, RefusesWhatBreaksTheFormat) {
   };
   for (const auto& [change, cause] : cases) EXPECT_THAT(ErrorOf(Profile(change)), HasSubstr(cause));
   EXPECT_EQ(ErrorOf(Fixture("profile.pb").substr(0, 100)), "byte 0: the XSpace is truncated or corrupt");
+}
+
+TEST(PerfettoTrace, IsKnownWithItsKeysInAnyOrder) {
+  const std::string json = Fixture("perfetto.json");
+  const std::string header = R"("bfc_memory":{"allocator":"","thinned":false})";
+  const std::string moved = Edit(Edit(json, header + ",", ""), "\n]}", "]," + header + "}");
+  EXPECT_EQ(EventsOf(OnlyRecord(moved)), "+0:4096 +1:1048576 +2:1500 -1:1048576 -0:4096 +3:2048 -2:1500");
+  EXPECT_THAT(ErrorOf(Edit(json, header + ",", "")), HasSubstr("only those that `bfc convert` wrote"));
+  EXPECT_THAT(ErrorOf(json.substr(0, 500)), HasSubstr("the JSON is truncated"));
+}
+
+TEST(PerfettoTrace, RefusesANumberThatAToolHasRoundedOrQuoted) {
+  const std::string json = Fixture("perfetto.json");
+  EXPECT_EQ(ErrorOf(Edit(json, "5624000", "5.624e6")), "traceEvents[7]: stream is not a whole number in plain digits");
+  EXPECT_THAT(ErrorOf(Edit(json, "139818366402560", "\"139818366402560\"")), HasSubstr("address is not a whole"));
+  EXPECT_THAT(ErrorOf(Edit(json, "\"thinned\"", "\"limit_bytes\":1e9,\"thinned\"")), StartsWith("limit_bytes is not"));
+  EXPECT_EQ(ErrorOf(Edit(json, "\"id\":0,", "")), "traceEvents[3]: id is missing");
 }
 
 TEST(TorchSnapshot, RebuildsTheMapAtTheFailure) {
@@ -264,7 +282,7 @@ TEST(TorchSnapshot, NamesThePlaceOfABadValue) {
   EXPECT_THAT(ErrorOf(Edit(json, "8388608", "-1")), StartsWith("device_traces[1][6]: size is missing, or is not"));
   EXPECT_THAT(ErrorOf(json.substr(0, 300)), HasSubstr("the JSON is truncated"));
   EXPECT_THAT(ErrorOf(Edit(json, "false", "fals")), HasSubstr("the JSON is malformed"));
-  EXPECT_THAT(ErrorOf(R"({"traceEvents": []})"), HasSubstr("not a PyTorch memory snapshot"));
+  EXPECT_THAT(ErrorOf(R"({"events": []})"), HasSubstr("not a PyTorch memory snapshot"));
   EXPECT_THAT(ErrorOf(R"({"segments": [], "device_traces": [[]]})"), HasSubstr("the snapshot is empty"));
   EXPECT_THAT(ErrorOf(std::string(100000, '[')), HasSubstr("nesting is over the limit"));
 }

@@ -180,6 +180,12 @@ class ReportTest(unittest.TestCase):
         expect(self.page.locator(".empty")).to_have_count(4)
         expect(self.page.locator("#caveats li").first).to_be_visible()
 
+    def test_opens_on_the_failure_and_links_by_number(self):
+        self.open(inputs.second_device_fails())
+        self.shows("#verdict", "(full): cuda:1")
+        self.page.evaluate("location.hash = '#0'")
+        self.shows("#verdict", "No failure: cuda:0")
+
     def test_an_empty_pool(self):
         self.open(inputs.dump([], inputs.MIB))
         self.shows("#map", "The pool held no memory")

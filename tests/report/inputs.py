@@ -1,5 +1,7 @@
 """Input files for the browser tests. Dumps are encoded here from proto/memory_dump.proto's field numbers."""
 
+import json
+
 KIB, MIB = 1 << 10, 1 << 20
 # Far above 2^53, where a JavaScript number cannot tell neighbouring chunks apart.
 BASE = 0xFEDC_BA98_7654_3100
@@ -91,3 +93,10 @@ def spiky_trace():
 def two_cut_logs():
     header = "Allocator (GPU_{}_bfc) ran out of memory trying to allocate {}.00MiB (rounded to {})requested by op Add\n"
     return "".join(header.format(gpu, size, size * MIB) for gpu, size in [(0, 3), (1, 5)]).encode()
+
+
+def second_device_fails():
+    blocks = [{"size": MIB, "state": "active_allocated"}]
+    segments = [{"device": device, "address": MIB, "total_size": MIB, "blocks": blocks} for device in range(2)]
+    failure = {"action": "oom", "size": MIB, "device_free": 0}
+    return json.dumps({"segments": segments, "device_traces": [[], [failure]]}).encode()

@@ -128,20 +128,9 @@ TEST(Report, NoTextCanEndItsElement) {
   Append(record.map, ChunkState::kLive, 256, /*owner=*/1);
   Fail(record.map, 256, 256);
   record.map.failure->owner = text;
-  const std::string page = RenderReport(text, {{&record, {text}}});
+  const std::string page = RenderReport(text, {{&record, {text}}}, 0);
   EXPECT_THAT(page, Not(HasSubstr("<!--evil")));
   EXPECT_THAT(page, HasSubstr(R"("\u003c/script>\u003c!--evil \"\\\\x0a\\x1b\\xff")"));
-}
-
-TEST(Report, MarksObstaclesOnlyWhenThePoolIsFragmented) {
-  Record record = {.has_chunks = true};
-  StartRegion(record.map, 0);
-  for (const ChunkState state : {ChunkState::kFree, ChunkState::kLive, ChunkState::kFree})
-    Append(record.map, state, 256);
-  Fail(record.map, 512, 768);
-  EXPECT_THAT(RenderReport("", {{&record}}), HasSubstr(R"("obstacles":{"rows":1,)"));
-  Fail(record.map, 768, 768);
-  EXPECT_THAT(RenderReport("", {{&record}}), HasSubstr(R"("obstacles":{"rows":0,)"));
 }
 
 }  // namespace

@@ -15,6 +15,7 @@
 #include "tools/cli/convert/exporters.h"
 #include "tools/cli/files.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/selection.h"
 
 namespace bfc {
 namespace {
@@ -102,6 +103,7 @@ void Report(const ConvertArguments& arguments, const Target& target, const Recor
   if (record.trace) events = record.trace->events.size() - record.trace->initial_events;
   std::vector<std::string> caveats = exported.notes;
   caveats.insert(caveats.end(), record.caveats.begin(), record.caveats.end());
+  if (!record.limit_inference.empty()) caveats.push_back(record.limit_inference);
   if (arguments.json) {
     JsonWriter json(console);
     json.Object([&] {

@@ -11,7 +11,9 @@
 #include "allocator/base/text.h"
 #include "tools/cli/commands.h"
 #include "tools/cli/explain/render.h"
+#include "tools/cli/explain/replays.h"
 #include "tools/cli/files.h"
+#include "tools/cli/selection.h"
 
 namespace bfc {
 namespace {
@@ -34,20 +36,20 @@ struct Difference {
 int64_t Delta(uint64_t before, uint64_t after) { return static_cast<int64_t>(after - before); }
 int64_t Delta(const std::array<uint64_t, 2>& pair) { return Delta(pair[0], pair[1]); }
 
-std::optional<uint64_t> If(bool known, uint64_t value) { return known ? std::optional(value) : std::nullopt; }
-
 // Only the sums are filled in.
 absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::string& select) {
   BFC_ASSIGN_OR_RETURN(const std::string path, FindFile(argument));
   BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, select));
+  const std::vector<Record>& records = input.document.records;
+  std::erase_if(input.selected, [&](size_t index) { return !records[index].has_chunks && !records[index].trace; });
+  if (input.selected.empty()) return AboutFile(path, absl::InvalidArgumentError("there are no chunks to compare"));
   const size_t chosen = LargestRecord(input);
   Record& record = input.document.records[chosen];
   if (std::string choice = DescribeChoice(input, chosen); !choice.empty()) record.caveats.push_back(std::move(choice));
-  Explanation side = {.path = path, .replayed = !record.has_chunks && record.trace};
+  Explanation side = {.path = path, .replayed = !record.has_chunks};
   if (side.replayed) {
     if (const absl::Status status = MapPeak(record); !status.ok()) return AboutFile(path, status);
   }
-  if (!record.has_chunks) return AboutFile(path, absl::InvalidArgumentError("there are no chunks to compare"));
   side.header = record.map;
   side.caveats = record.caveats;
   SumUp(record, input.document.format, side);
@@ -157,10 +159,10 @@ void WriteSide(const Explanation& side, JsonWriter& json) {
     json.Member("file", side.path);
     json.Member("allocator", side.header.allocator_name);
     json.Member("bytes_in_use", side.usage.bytes_in_use);
-    json.Member("free_bytes", If(side.knows_free, side.usage.free_bytes));
-    json.Member("pool_bytes", If(side.knows_free, side.usage.pool_bytes()));
-    json.Member("largest_free_bytes", If(side.knows_largest_free, side.usage.largest_free_bytes));
-    json.Member("chunks_in_use", If(side.knows_counts, side.usage.chunks_in_use));
+    json.MemberIf("free_bytes", side.knows_free, side.usage.free_bytes);
+    json.MemberIf("pool_bytes", side.knows_free, side.usage.pool_bytes());
+    json.MemberIf("largest_free_bytes", side.knows_largest_free, side.usage.largest_free_bytes);
+    json.MemberIf("chunks_in_use", side.knows_counts, side.usage.chunks_in_use);
     json.Key("caveats").List(side.caveats);
   });
 }

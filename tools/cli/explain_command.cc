@@ -9,6 +9,7 @@
 #include "tools/cli/explain/ranks.h"
 #include "tools/cli/explain/render.h"
 #include "tools/cli/files.h"
+#include "tools/cli/selection.h"
 
 namespace bfc {
 namespace {
@@ -69,17 +70,6 @@ absl::StatusOr<Source> ExplainSource(const std::string& path, const ExplainArgum
   });
   source.odd = FindOddOne(source.dumps);
   return source;
-}
-
-// A first failure causes the later ones, but one with a verdict tells more than one without.
-size_t MostTelling(const std::vector<Explanation>& dumps) {
-  const auto weight = [](const Explanation& one) {
-    if (one.verdict == Verdict::kNoFailure) return std::pair<int, uint64_t>(0, one.usage.bytes_in_use);
-    return std::pair<int, uint64_t>(one.verdict == Verdict::kUnknown ? 1 : 2, 0);
-  };
-  return std::max_element(dumps.begin(), dumps.end(),
-                          [&](const Explanation& a, const Explanation& b) { return weight(a) < weight(b); }) -
-         dumps.begin();
 }
 
 void WriteFolder(const Source& source, uint64_t top, Console& console) {
@@ -147,6 +137,7 @@ void WriteJson(const std::vector<Source>& sources, Console& console) {
 }  // namespace
 
 absl::StatusOr<Exit> RunExplain(const ExplainArguments& arguments, Console& console) {
+  BFC_RETURN_IF_ERROR(CheckGivenFacts(arguments.given));
   std::vector<Source> sources;
   for (const std::string& path : arguments.paths) {
     BFC_ASSIGN_OR_RETURN(sources.emplace_back(), ExplainSource(path, arguments));

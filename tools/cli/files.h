@@ -1,35 +1,15 @@
-// The files that a command names: reading one, choosing among its records, and guarding it from output.
+// The paths that a command names: finding a folder's files, and guarding the input from the output.
 #ifndef BFC_TOOLS_CLI_FILES_H_
 #define BFC_TOOLS_CLI_FILES_H_
 
-#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tools/cli/readers/document.h"
 
 namespace bfc {
-
-struct Input {
-  Document document;
-  // Indexes into `document.records`, ascending. Never empty.
-  std::vector<size_t> selected;
-};
-
-// `select` is an allocator's name, a record's number from 0, or empty for every record.
-absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& select);
-
-// Of the selected records, the first of those that use the most memory.
-size_t LargestRecord(const Input& input);
-
-// The numbers and names that --select takes.
-std::string ListRecords(const Document& document);
-
-// Tells the user that `chosen` was one of several. Empty if it was not.
-std::string DescribeChoice(const Input& input, size_t chosen);
 
 // The same error, naming the file.
 absl::Status AboutFile(std::string_view path, const absl::Status& status);

@@ -199,9 +199,6 @@ absl::StatusOr<Exit> Dispatch(int argc, char** argv, Console& console) {
     const std::string command = app.get_subcommands().empty() ? "" : app.get_subcommands().front()->get_name() + " ";
     return absl::InvalidArgumentError(absl::StrCat(error.what(), " (see `bfc ", command, "--help`)"));
   }
-  if (explain.given.request == 0 || report.given.request == 0) {
-    return absl::InvalidArgumentError("--request: a request for 0 bytes never fails");
-  }
   if (explain_command.parsed()) return RunExplain(explain, console);
   if (report_command.parsed()) return RunReport(report, console);
   if (replay_command.parsed()) return RunReplay(replay, console);

@@ -13,8 +13,10 @@
 #include "tools/cli/console/json_writer.h"
 #include "tools/cli/files.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/trace_facts.h"
 #include "tools/cli/replay/find_limit.h"
 #include "tools/cli/replay/replay.h"
+#include "tools/cli/selection.h"
 
 namespace bfc {
 namespace {

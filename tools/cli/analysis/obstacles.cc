@@ -5,15 +5,10 @@
 
 #include "allocator/base/align.h"
 #include "tools/cli/analysis/cheapest_cover.h"
+#include "tools/cli/analysis/regions.h"
 
 namespace bfc {
 namespace {
-
-// The chunks [first, last).
-struct Span {
-  size_t first = 0;
-  size_t last = 0;
-};
 
 // Nothing means that no set of blocks would do.
 using Blocks = std::optional<std::vector<size_t>>;
@@ -21,39 +16,26 @@ using Blocks = std::optional<std::vector<size_t>>;
 // Pages or regions that the pool could give back, and the chunks on each.
 struct Releasable {
   std::vector<CoverItem> items;
-  std::vector<Span> spans;
+  std::vector<ChunkSpan> spans;
   uint64_t held_bytes = 0;  // Counts those that can never be given back too.
 };
 
 bool IsHeld(const MapChunk& chunk) { return chunk.state != ChunkState::kFree && chunk.state != ChunkState::kLive; }
 uint64_t LiveBytes(const MapChunk& chunk) { return chunk.state == ChunkState::kLive ? chunk.size : 0; }
 
-void AppendLive(const MemoryMap& map, Span span, std::vector<size_t>& blocks) {
+void AppendLive(const MemoryMap& map, ChunkSpan span, std::vector<size_t>& blocks) {
   for (size_t i = span.first; i < span.last; ++i) {
     if (map.chunks[i].state == ChunkState::kLive && (blocks.empty() || blocks.back() < i)) blocks.push_back(i);
   }
 }
 
-// A gap also ends a span, since a cut log may lack chunks.
-std::vector<Span> SplitByRegion(const MemoryMap& map) {
-  std::vector<Span> spans;
-  auto region = map.regions.begin();
-  for (size_t i = 0; i < map.chunks.size(); ++i) {
-    bool starts = i == 0 || map.chunks[i - 1].end() != map.chunks[i].address;
-    for (; region != map.regions.end() && region->address <= map.chunks[i].address; ++region) starts = true;
-    if (starts) spans.push_back({i, i});
-    ++spans.back().last;
-  }
-  return spans;
-}
-
 // Sliding a window down to the first aligned address of its first chunk never adds a block, so only
 // those starts are tried.
-Blocks CheapestWindow(const MemoryMap& map, const std::vector<Span>& regions, uint64_t alignment) {
+Blocks CheapestWindow(const MemoryMap& map, const std::vector<ChunkSpan>& regions, uint64_t alignment) {
   const uint64_t bytes = map.failure->rounded_bytes;
-  std::optional<Span> best;
+  std::optional<ChunkSpan> best;
   uint64_t best_cost = 0;
-  for (const Span region : regions) {
+  for (const ChunkSpan region : regions) {
     const uint64_t region_end = map.chunks[region.last - 1].end();
     size_t last = region.first;
     uint64_t cost = 0;
@@ -80,7 +62,7 @@ Blocks CheapestWindow(const MemoryMap& map, const std::vector<Span>& regions, ui
   return blocks;
 }
 
-void AddReleasable(const MemoryMap& map, Span span, uint64_t bytes, Releasable& releasable) {
+void AddReleasable(const MemoryMap& map, ChunkSpan span, uint64_t bytes, Releasable& releasable) {
   releasable.held_bytes += bytes;
   CoverItem item = {.gain = bytes};
   for (size_t i = span.first; i < span.last; ++i) {
@@ -94,9 +76,9 @@ void AddReleasable(const MemoryMap& map, Span span, uint64_t bytes, Releasable& 
   releasable.spans.push_back(span);
 }
 
-Releasable ReleasableRegions(const MemoryMap& map, const std::vector<Span>& regions) {
+Releasable ReleasableRegions(const MemoryMap& map, const std::vector<ChunkSpan>& regions) {
   Releasable releasable;
-  for (const Span span : regions) {
+  for (const ChunkSpan span : regions) {
     AddReleasable(map, span, map.chunks[span.last - 1].end() - map.chunks[span.first].address, releasable);
   }
   return releasable;
@@ -105,7 +87,7 @@ Releasable ReleasableRegions(const MemoryMap& map, const std::vector<Span>& regi
 // The pages inside one block make one item, so the work depends on the blocks and not on their sizes.
 Releasable ReleasablePages(const MemoryMap& map) {
   Releasable releasable;
-  std::optional<Span> tenants;  // Of `page`.
+  std::optional<ChunkSpan> tenants;  // Of `page`.
   uint64_t page = 0;
   for (size_t i = 0; i < map.chunks.size(); ++i) {
     const MapChunk& chunk = map.chunks[i];
@@ -162,7 +144,7 @@ std::vector<size_t> FindObstacles(const MemoryMap& map) {
   if (!map.failure || map.failure->rounded_bytes == 0) return {};
   const uint64_t bytes = map.failure->rounded_bytes;
   const uint64_t alignment = std::max(map.failure->alignment, kMinAlignment);
-  const std::vector<Span> regions = SplitByRegion(map);
+  const std::vector<ChunkSpan> regions = SplitByRegion(map);
 
   Blocks best = CheapestWindow(map, regions, alignment);
   // A new region may start anywhere, so it needs room for the worst start. Pages can go at any address.

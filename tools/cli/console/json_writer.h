@@ -5,6 +5,7 @@
 #define BFC_TOOLS_CLI_CONSOLE_JSON_WRITER_H_
 
 #include <concepts>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -21,6 +22,11 @@ class JsonWriter {
   template <typename T>
   void Member(std::string_view key, const T& value) {
     Key(key).Value(value);
+  }
+
+  // Null unless `known`.
+  void MemberIf(std::string_view key, bool known, uint64_t value) {
+    Member(key, known ? std::optional(value) : std::nullopt);
   }
 
   // Follow it with Value, Object or List.

@@ -43,6 +43,8 @@ absl::StatusOr<Exported> ExportCsv(const ExportJob& job) {
   if (!trace.times_ns.empty() || !trace.addresses.empty()) {
     exported.notes.emplace_back("CSV holds no times, addresses or limit.");
   }
+  if (!job.record.loss_warning.empty())
+    exported.notes.emplace_back("CSV cannot hold the warning that events were lost.");
   return exported;
 }
 

@@ -4,6 +4,7 @@
 
 #include "absl/container/btree_map.h"
 #include "allocator/base/align.h"
+#include "tools/cli/readers/trace_facts.h"
 #include "tools/cli/replay/replay.h"
 
 namespace bfc {
@@ -76,17 +77,6 @@ std::vector<Segment> FinalSegments(const std::vector<PoolChange>& changes) {
   return segments.Segments();
 }
 
-std::vector<uint64_t> FindSurvivors(const EventTrace& trace) {
-  std::vector<bool> freed(trace.blocks);
-  std::vector<uint64_t> survivors;
-  for (uint64_t index = trace.events.size(); index-- > 0;) {
-    const TraceEvent& event = trace.events[index];
-    if (event.action == TraceAction::kFree) freed[event.block] = true;
-    if (!freed[event.block]) survivors.push_back(index);
-  }
-  return survivors;
-}
-
 bool SegmentsHoldSurvivors(const EventTrace& trace, const Layout& layout) {
   const std::vector<Segment> segments = FinalSegments(layout.pool_changes);
   return std::all_of(layout.survivors.begin(), layout.survivors.end(), [&](uint64_t index) {
@@ -131,7 +121,7 @@ void PlaceTheRest(const EventTrace& trace, Layout& layout) {
 }  // namespace
 
 absl::StatusOr<Layout> LayOut(const EventTrace& trace) {
-  Layout layout = {.survivors = FindSurvivors(trace)};
+  Layout layout = {.survivors = LiveAllocations(trace, trace.events.size())};
   if (HasSoundAddresses(trace)) {
     layout.addresses = trace.addresses;
     layout.pool_changes = trace.pool_changes;

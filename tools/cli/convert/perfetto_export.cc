@@ -79,7 +79,7 @@ class PerfettoWriter {
     out_.Print("{", JsonString(kPerfettoHeaderKey), R"(:{"allocator":)", JsonString(map.allocator_name));
     if (map.limit_bytes) out_.Print(R"(,"limit_bytes":)", *map.limit_bytes);
     if (map.failure && map.failure->backing_refused) out_.Write(R"(,"backing_refused":true)");
-    if (const std::string gaps = GapsWarning(record_); !gaps.empty()) out_.Print(R"(,"gaps":)", JsonString(gaps));
+    if (!record_.loss_warning.empty()) out_.Print(R"(,"gaps":)", JsonString(record_.loss_warning));
     out_.Print(R"(,"thinned":)", run_ > 1 ? "true" : "false", R"(},"displayTimeUnit":"ns","traceEvents":[)", "\n",
                R"({"ph":"M","pid":1,"name":"process_name","args":{"name":)", JsonString(ViewerName(record_)), "}},\n",
                R"({"ph":"M","pid":1,"tid":2,"name":"thread_name","args":{"name":"Steps"}})");

@@ -8,6 +8,7 @@
 #include "tools/cli/convert/timeline.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/torch_snapshot.h"
+#include "tools/cli/replay/replay.h"
 
 namespace bfc {
 namespace {
@@ -169,7 +170,10 @@ absl::StatusOr<Exported> ExportSnapshot(const ExportJob& job) {
 
   Exported exported = {.paths = {job.path}};
   std::vector<std::string>& notes = exported.notes;
-  if (layout.replayed) notes.emplace_back("The addresses and segments are from a replay by bfc.");
+  if (layout.replayed) {
+    notes.emplace_back("The addresses and segments are from a replay by bfc.");
+    NoteMergedStreams(*record.trace, notes);
+  }
   if (layout.segments_inferred) {
     notes.emplace_back("The segments are inferred: they are all the 2 MiB pages that a block ever touches.");
   }
@@ -179,7 +183,7 @@ absl::StatusOr<Exported> ExportSnapshot(const ExportJob& job) {
   if (!record.trace->failures.empty() && !record.map.limit_bytes) {
     notes.emplace_back("The source has no limit, so the viewer shows 0 bytes free at a failure.");
   }
-  if (!GapsWarning(record).empty()) notes.emplace_back("A snapshot cannot hold the warning that events were lost.");
+  if (!record.loss_warning.empty()) notes.emplace_back("A snapshot cannot hold the warning that events were lost.");
   if (record.trace->events.size() > kMostEventsReadBack) {
     notes.emplace_back("Every event is kept, but a snapshot this long may be too much for the viewer and for bfc.");
   }

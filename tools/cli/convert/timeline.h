@@ -7,7 +7,6 @@
 #include <string>
 #include <vector>
 
-#include "allocator/trace/memory_events.h"
 #include "tools/cli/readers/document.h"
 
 namespace bfc {
@@ -58,14 +57,6 @@ class TraceClock {
 // Viewers need a name, and a CSV file has none.
 inline std::string ViewerName(const Record& record) {
   return record.map.allocator_name.empty() ? "bfc" : record.map.allocator_name;
-}
-
-// The recorder's warning that the history has gaps, or nothing.
-inline std::string GapsWarning(const Record& record) {
-  for (const std::string& caveat : record.caveats) {
-    if (caveat.starts_with(kLostEventsWarning)) return caveat;
-  }
-  return "";
 }
 
 }  // namespace bfc

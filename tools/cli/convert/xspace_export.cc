@@ -1,5 +1,6 @@
 // A history as an XSpace for XProf, in as many files as it needs. Each file opens with the blocks that are live.
 #include <algorithm>
+#include <filesystem>
 #include <utility>
 
 #include "allocator/base/status_macros.h"
@@ -11,6 +12,7 @@
 #include "tools/cli/convert/layout.h"
 #include "tools/cli/convert/output.h"
 #include "tools/cli/convert/timeline.h"
+#include "tools/cli/replay/replay.h"
 
 namespace bfc {
 namespace {
@@ -52,6 +54,15 @@ std::string PartPath(const std::string& path, size_t part) {
   return absl::StrCat(path.substr(0, suffix), "-", part + 1, path.substr(suffix));
 }
 
+// XProf finds a file only in LOGDIR/plugins/profile/RUN, and nobody has such a folder at hand.
+void MakeRunFolder(const std::string& path) {
+  const std::filesystem::path run = std::filesystem::path(path).parent_path();
+  const std::filesystem::path runs = run.parent_path();
+  if (runs.filename() != "profile" || runs.parent_path().filename() != "plugins") return;
+  std::error_code ignored;  // The write reports it.
+  std::filesystem::create_directories(run, ignored);
+}
+
 class PartWriter {
  public:
   PartWriter(const ExportJob& job, const Layout& layout)
@@ -64,7 +75,7 @@ class PartWriter {
   // Call it for each part in turn.
   absl::StatusOr<std::string> Serialize(uint64_t begin, uint64_t end) {
     XSpaceBuilder space(clock_.start_ns());
-    if (const std::string gaps = GapsWarning(job_.record); !gaps.empty()) space.AddWarning(gaps);
+    if (!job_.record.loss_warning.empty()) space.AddWarning(job_.record.loss_warning);
     if (job_.document.framework != Framework::kBfc) space.Plane(kHostPlane).SetStat({kConvertedStat, int64_t{1}});
     MemoryEventWriter writer(space, ViewerName(job_.record), job_.record.map.limit_bytes, steps_);
     for (const uint32_t index : allocations_) {
@@ -161,6 +172,7 @@ absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
     if (part != 0) BFC_RETURN_IF_ERROR(job.check_path(exported.paths.back()));
   }
   BFC_ASSIGN_OR_RETURN(const Layout layout, LayOut(trace));
+  MakeRunFolder(job.path);
   PartWriter writer(job, layout);
   for (size_t part = 0; part < ends.size(); ++part) {
     BFC_ASSIGN_OR_RETURN(const std::string space, writer.Serialize(part == 0 ? 0 : ends[part - 1], ends[part]));
@@ -172,7 +184,10 @@ absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
                                           job.max_events ? "--max-events and " : "",
                                           "protobuf's 2 GiB. Each opens with the blocks that are live."));
   }
-  if (layout.replayed) exported.notes.emplace_back("The addresses are from a replay by bfc.");
+  if (layout.replayed) {
+    exported.notes.emplace_back("The addresses are from a replay by bfc.");
+    NoteMergedStreams(trace, exported.notes);
+  }
   TraceClock(trace).NoteIfMadeUp(exported.notes);
   return exported;
 }

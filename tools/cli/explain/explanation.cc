@@ -1,6 +1,5 @@
 #include "tools/cli/explain/explanation.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -11,75 +10,17 @@
 #include "tools/cli/analysis/obstacles.h"
 #include "tools/cli/explain/advice.h"
 #include "tools/cli/explain/judgement.h"
+#include "tools/cli/explain/replays.h"
 #include "tools/cli/readers/builders.h"
-#include "tools/cli/replay/find_limit.h"
 #include "tools/cli/replay/replay.h"
 
 namespace bfc {
 namespace {
 
-// Only `bfc replay` touches real memory or leaves dumps behind.
-absl::StatusOr<ReplayPlan> SimulatedPlan(const std::string& options) {
-  ReplayPlan plan;
-  BFC_ASSIGN_OR_RETURN(plan.options, ParseOptions(options));
-  plan.options.backing = BackingKind::kSimulated;
-  plan.options.dump_dir = "";
-  return plan;
-}
-
-absl::StatusOr<ReplayResult> ReplayForMap(const EventTrace& trace, ReplayPlan plan) {
-  Progress progress("Replaying");
-  plan.keep_map = true;
-  return Replay(trace, plan, &progress);
-}
-
-void AdoptMap(MemoryMap map, const Options& options, Record& record) {
-  map.allocator_name = record.map.allocator_name;
-  map.process = record.map.process;
-  if (!options.limit && !options.capacity) map.limit_bytes = record.map.limit_bytes;
-  record.map = std::move(map);
-  record.has_chunks = true;
-  record.stated_usage.reset();
-}
-
-absl::Status MapPeakUnder(ReplayPlan plan, Record& record) {
-  plan.extra_request.reset();
-  plan.max_events = FindPeak(*record.trace).events;
-  BFC_ASSIGN_OR_RETURN(ReplayResult result, ReplayForMap(*record.trace, plan));
-  if (result.failure) {
-    return BadInput("the history's peak of ", FormatBytes(FindPeak(*record.trace).bytes),
-                    " is more than any pool can hold; look for a size that is wrong");
-  }
-  AdoptMap(std::move(result.map), plan.options, record);
-  record.caveats.push_back(absl::StrCat("The map is from a replay by bfc, at the peak, after ",
-                                        Grouped(Excess(result.events_done, record.trace->initial_events)), " events."));
-  return absl::OkStatus();
-}
-
-// Maps the replay's failure, or the peak if it passes. Returns how many events it got through.
-absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
-  const EventTrace& trace = *record.trace;
-  if (plan.options.limit || plan.options.capacity) {
-    BFC_ASSIGN_OR_RETURN(ReplayResult result, ReplayForMap(trace, plan));
-    if (result.failure) {
-      AdoptMap(std::move(result.map), plan.options, record);
-      record.caveats.push_back(absl::StrCat("The map is from a replay by bfc with growth=", record.map.growth,
-                                            ", which failed at event ",
-                                            Grouped(Excess(result.events_done, trace.initial_events)), "."));
-      if (plan.extra_request && !result.failure->is_extra_request) {
-        record.caveats.emplace_back("The history fails before its end, so --request was not reached.");
-      }
-      return result.events_done;
-    }
-  }
-  BFC_RETURN_IF_ERROR(MapPeakUnder(plan, record));
-  return trace.events.size();
-}
-
 // Whether the device refused was inferred along with the limit, so it is open again.
 void ReplaceInferredLimit(uint64_t limit, Record& record) {
   MemoryMap& map = record.map;
-  std::erase_if(record.caveats, [](const std::string& caveat) { return caveat.starts_with("The limit is what"); });
+  record.limit_inference.clear();
   record.caveats.push_back(absl::StrCat("--limit replaces the ", FormatBytes(*map.limit_bytes),
                                         " that PyTorch held or that was free on the device."));
   map.limit_bytes = limit;
@@ -101,33 +42,6 @@ void FillInFacts(const GivenFacts& given, Record& record) {
   if (!given.options.empty()) record.caveats.emplace_back("The map is the file's own, so --options was not used.");
 }
 
-absl::Status AddProof(const EventTrace& trace, const ReplayPlan& plan, uint64_t at_least, Explanation& out) {
-  BFC_ASSIGN_OR_RETURN(const FoundLimit found, FindLimit(trace, plan, {.at_least = at_least, .quick = true}));
-  if (!found.bytes) return absl::OkStatus();
-  std::string options = absl::StrCat("growth=", ToAbsl(GrowthName(*plan.options.growth)));
-  if (plan.options.split == Split::kClassic) options += ",split=classic";
-  if (plan.options.page) options += ",page=" + ExactSize(*plan.options.page);
-  out.proofs.push_back({std::move(options), *found.bytes});
-  return absl::OkStatus();
-}
-
-// Under the options that were replayed, if any were, and then with paged growth.
-absl::Status Prove(const EventTrace& trace, ReplayPlan plan, Explanation& out) {
-  out.history_peak_bytes = FindPeak(trace, plan.extra_request).bytes;
-  plan.options.capacity.reset();
-  plan.options.headroom.reset();
-  const bool limit_failed = out.header.failure && out.header.limit_bytes && out.verdict != Verdict::kDeviceRefused;
-  const uint64_t above_failure = limit_failed ? std::min(*out.header.limit_bytes, UINT64_MAX - 1) + 1 : 0;
-  if (out.replayed) {
-    plan.options.growth = plan.options.growth.value_or(out.header.page_bytes != 0 ? Growth::kPaged : Growth::kRegions);
-    BFC_RETURN_IF_ERROR(AddProof(trace, plan, above_failure, out));
-    if (plan.options.growth == Growth::kPaged) return absl::OkStatus();
-  }
-  plan.options.growth = Growth::kPaged;
-  plan.options.split = Split::kExact;
-  return AddProof(trace, plan, 0, out);
-}
-
 }  // namespace
 
 void SumUp(const Record& record, Format format, Explanation& out) {
@@ -143,9 +57,13 @@ void SumUp(const Record& record, Format format, Explanation& out) {
   out.sizes = SumSizes(record.map);
 }
 
-absl::Status MapPeak(Record& record) {
-  BFC_ASSIGN_OR_RETURN(const ReplayPlan plan, SimulatedPlan(""));
-  return MapPeakUnder(plan, record);
+absl::Status CheckGivenFacts(const GivenFacts& given) {
+  if (given.request == 0) return BadInput("--request: a request for 0 bytes never fails");
+  if (given.limit && (*given.limit < kMinAlignment || *given.limit > kHighestLimit)) {
+    return BadInput("--limit: a limit is from ", FormatBytes(kMinAlignment), " to ", FormatBytes(kHighestLimit));
+  }
+  const absl::Status status = SimulatedPlan(given.options).status();
+  return status.ok() ? status : BadInput("--options: ", status.message());
 }
 
 absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework framework, const GivenFacts& given) {
@@ -166,12 +84,12 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
   Doubt doubt = out.replayed || (recorded_failure && record.map.limit_bytes) ? Doubt::kNone
                 : recorded_failure || record.request_missing                 ? Doubt::kRefusal
                                                                              : Doubt::kFailure;
-  out.limit_inferred = format == Format::kTorchSnapshot && recorded_failure && record.map.limit_bytes;
-  if (out.limit_inferred && given.limit) {
+  if (!record.limit_inference.empty() && given.limit) {
     ReplaceInferredLimit(*given.limit, record);
-    out.limit_inferred = false;
     doubt = Doubt::kRefusal;
   }
+  out.limit_inferred = !record.limit_inference.empty();
+  if (out.limit_inferred) record.caveats.push_back(record.limit_inference);
   uint64_t events = plan.extra_request ? plan.extra_request->before_event : UINT64_MAX;
   if (out.replayed) {
     if (given.limit) plan.options.limit = Size(*given.limit);
@@ -202,7 +120,8 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
     out.header.peak_pool_bytes = 0;
   }
   if (out.verdict == Verdict::kFragmented && out.knows_free) {
-    out.obstacles = PickChunks(record.map, FindObstacles(record.map));
+    out.obstacle_indexes = FindObstacles(record.map);
+    out.obstacles = PickChunks(record.map, out.obstacle_indexes);
   }
   out.leaks = record.trace ? FindLeaks(*record.trace, events) : FindLeaks(record.map);
   if (record.trace && (plan.extra_request || record.trace->events.size() > record.trace->initial_events)) {

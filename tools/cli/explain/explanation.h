@@ -20,7 +20,7 @@
 
 namespace bfc {
 
-// What the user adds to a file. A fact that the file records itself is never replaced.
+// What the user adds to a file. A fact that the file records itself is never replaced; one that is inferred may be.
 struct GivenFacts {
   std::optional<uint64_t> request;
   std::optional<uint64_t> limit;
@@ -62,7 +62,8 @@ struct Explanation {
   std::vector<SizeUsage> sizes;
   std::vector<Leak> leaks;
   ChunkList obstacles;
-  std::optional<ChunkList> chunks;  // Explain leaves this to its caller.
+  std::vector<size_t> obstacle_indexes;  // The same, in the record's map.
+  std::optional<ChunkList> chunks;       // Explain leaves this to its caller.
 
   // The limit under which a paged pool would hold the request beside these blocks, left where they are.
   std::optional<uint64_t> paged_limit_bytes;
@@ -72,14 +73,14 @@ struct Explanation {
   std::vector<std::string> caveats;
 };
 
+// Fails, naming the flag, on a fact that no file could make use of.
+absl::Status CheckGivenFacts(const GivenFacts& given);
+
 // Completes `record` on the way: with the given facts, and with a replayed map if it has only a history.
 absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework framework, const GivenFacts& given);
 
 // Sets the usage, what is known of it, the owners and the sizes.
 void SumUp(const Record& record, Format format, Explanation& out);
-
-// Gives a record that has a history the map of its peak, as bfc would lay it out.
-absl::Status MapPeak(Record& record);
 
 }  // namespace bfc
 

@@ -8,6 +8,7 @@
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
 #include "tools/cli/analysis/obstacles.h"
+#include "tools/cli/analysis/regions.h"
 #include "tools/cli/readers/torch_device.h"
 
 namespace bfc {
@@ -72,15 +73,15 @@ bool WouldFitAfterStreams(const MemoryMap& map, Explanation& out) {
   if (out.usage.pending_bytes == 0) return false;
   MemoryMap later = map;
   later.chunks.clear();
-  auto region = map.regions.begin();
-  for (MapChunk chunk : map.chunks) {
-    bool starts_region = later.chunks.empty() || later.chunks.back().end() != chunk.address;
-    for (; region != map.regions.end() && region->address <= chunk.address; ++region) starts_region = true;
-    if (chunk.state == ChunkState::kPending) chunk.state = ChunkState::kFree;
-    if (!starts_region && chunk.state == ChunkState::kFree && later.chunks.back().state == ChunkState::kFree) {
-      later.chunks.back().size += chunk.size;
-    } else {
-      later.chunks.push_back(chunk);
+  for (const ChunkSpan region : SplitByRegion(map)) {
+    for (size_t i = region.first; i < region.last; ++i) {
+      MapChunk chunk = map.chunks[i];
+      if (chunk.state == ChunkState::kPending) chunk.state = ChunkState::kFree;
+      if (i != region.first && chunk.state == ChunkState::kFree && later.chunks.back().state == ChunkState::kFree) {
+        later.chunks.back().size += chunk.size;
+      } else {
+        later.chunks.push_back(chunk);
+      }
     }
   }
   return WouldFit(later, SumUsage(later), out);
@@ -185,8 +186,9 @@ void JudgeRecord(Record& record, Doubt doubt, Explanation& out) {
     out.causes = {absl::StrCat("The limit of ", FormatBytes(*map.limit_bytes), " has room, but the device refused.")};
   } else {
     out.causes = ExplainVerdict(map, out.usage, FindPagePins(map));
-    if (out.verdict == Verdict::kFragmented && out.framework == Framework::kPyTorch && !out.replayed)
+    if (out.verdict == Verdict::kFragmented && out.framework == Framework::kPyTorch && !out.replayed) {
       NameTorchsRules(map, out);
+    }
   }
   if (doubt == Doubt::kFailure) out.caveats.emplace_back("No request had failed. The verdict is on the one given.");
 }

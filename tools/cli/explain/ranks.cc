@@ -4,6 +4,7 @@
 #include <map>
 #include <string_view>
 #include <tuple>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
@@ -69,6 +70,16 @@ std::string DescribeGap(const Explanation& odd, const Explanation& usual) {
 
 std::optional<int64_t> RankOf(const Explanation& explanation) {
   return explanation.header.process ? explanation.header.process->rank : std::nullopt;
+}
+
+size_t MostTelling(const std::vector<Explanation>& dumps) {
+  const auto weight = [](const Explanation& one) {
+    if (one.verdict == Verdict::kNoFailure) return std::pair<int, uint64_t>(0, one.usage.bytes_in_use);
+    return std::pair<int, uint64_t>(one.verdict == Verdict::kUnknown ? 1 : 2, 0);
+  };
+  return std::max_element(dumps.begin(), dumps.end(),
+                          [&](const Explanation& a, const Explanation& b) { return weight(a) < weight(b); }) -
+         dumps.begin();
 }
 
 std::optional<OddOne> FindOddOne(const std::vector<Explanation>& dumps) {

@@ -4,8 +4,6 @@
 namespace bfc {
 namespace {
 
-std::optional<uint64_t> If(bool known, uint64_t value) { return known ? std::optional(value) : std::nullopt; }
-
 std::optional<std::string_view> FrameworkName(Framework framework) {
   switch (framework) {
     case Framework::kBfc:
@@ -32,7 +30,7 @@ void WriteChunks(const ChunkList& list, const MapHeader& header, JsonWriter& jso
       json.Member("state", StateName(chunk.state));
       json.Member("owner", list.owners[chunk.owner]);
       json.Member("age", AgeOf(chunk.action_count, header));
-      json.Member("step", If(chunk.state != ChunkState::kFree, chunk.step));
+      json.MemberIf("step", chunk.state != ChunkState::kFree, chunk.step);
     });
   });
 }
@@ -42,18 +40,18 @@ void WriteTotals(const Explanation& explanation, JsonWriter& json) {
   const Usage& usage = explanation.usage;
   json.Member("request_bytes", header.failure ? std::optional(header.failure->rounded_bytes) : std::nullopt);
   json.Member("limit_bytes", header.limit_bytes);
-  json.Member("bytes_in_use", If(explanation.knows_in_use, usage.bytes_in_use));
-  json.Member("live_requested_bytes", If(explanation.knows_requested, usage.requested_bytes));
-  json.Member("padding_bytes", If(explanation.knows_requested, usage.bytes_in_use - usage.requested_bytes));
-  json.Member("pending_bytes", If(explanation.knows_free, usage.pending_bytes + usage.graph_bytes));
-  json.Member("free_bytes", If(explanation.knows_free, usage.free_bytes));
-  json.Member("pool_bytes", If(explanation.knows_free, usage.pool_bytes()));
+  json.MemberIf("bytes_in_use", explanation.knows_in_use, usage.bytes_in_use);
+  json.MemberIf("live_requested_bytes", explanation.knows_requested, usage.requested_bytes);
+  json.MemberIf("padding_bytes", explanation.knows_requested, usage.bytes_in_use - usage.requested_bytes);
+  json.MemberIf("pending_bytes", explanation.knows_free, usage.pending_bytes + usage.graph_bytes);
+  json.MemberIf("free_bytes", explanation.knows_free, usage.free_bytes);
+  json.MemberIf("pool_bytes", explanation.knows_free, usage.pool_bytes());
   json.Member("outside_pool_bytes", BytesOutsidePool(explanation));
-  json.Member("largest_free_bytes", If(explanation.knows_largest_free, usage.largest_free_bytes));
-  json.Member("chunks_in_use", If(explanation.knows_counts, usage.chunks_in_use));
-  json.Member("chunks_free", If(explanation.knows_counts && explanation.knows_largest_free, usage.chunks_free));
-  json.Member("peak_bytes_in_use", If(header.peak_bytes_in_use != 0, header.peak_bytes_in_use));
-  json.Member("peak_pool_bytes", If(header.peak_pool_bytes != 0, header.peak_pool_bytes));
+  json.MemberIf("largest_free_bytes", explanation.knows_largest_free, usage.largest_free_bytes);
+  json.MemberIf("chunks_in_use", explanation.knows_counts, usage.chunks_in_use);
+  json.MemberIf("chunks_free", explanation.knows_counts && explanation.knows_largest_free, usage.chunks_free);
+  json.MemberIf("peak_bytes_in_use", header.peak_bytes_in_use != 0, header.peak_bytes_in_use);
+  json.MemberIf("peak_pool_bytes", header.peak_pool_bytes != 0, header.peak_pool_bytes);
 }
 
 }  // namespace

@@ -80,8 +80,9 @@ void WriteMemory(const Explanation& explanation, Console& console) {
   if (outside) totals.push_back("device " + FormatBytes(total));
   if (explanation.knows_free) totals.push_back("pool " + FormatBytes(usage.pool_bytes()));
   if (header.limit_bytes) totals.push_back("limit " + FormatBytes(*header.limit_bytes));
-  if (header.peak_bytes_in_use > usage.bytes_in_use)
+  if (header.peak_bytes_in_use > usage.bytes_in_use) {
     totals.push_back("peak use " + FormatBytes(header.peak_bytes_in_use));
+  }
   Heading(absl::StrCat("Memory", totals.empty() ? "" : ": ", absl::StrJoin(totals, ", ")), console);
   console.Table("rrl", rows);
 }
@@ -193,7 +194,8 @@ void WriteExplanation(const Explanation& explanation, uint64_t top, Console& con
 }
 
 void WriteOverview(std::span<const Explanation> explanations, std::optional<size_t> odd, Console& console) {
-  const bool several_files = explanations.front().path != explanations.back().path;
+  const bool several_files = std::any_of(explanations.begin(), explanations.end(),
+                                         [&](const Explanation& one) { return one.path != explanations.front().path; });
   const bool several_records =
       std::any_of(explanations.begin(), explanations.end(), [](const Explanation& one) { return one.record != 0; });
   Rows rows = {{"rank", "#", "allocator", "verdict", "request", "in use", "free", "largest free", "limit", "file", ""}};

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "allocator/base/align.h"
 #include "allocator/base/text.h"
 #include "tools/cli/readers/limits.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -17,11 +17,6 @@ absl::Status TooMuchLive(uint64_t bytes) {
 }  // namespace
 
 std::string CleanName(std::string_view text) { return ValidUtf8(text, kMaxNameBytes); }
-
-uint64_t RoundRequest(uint64_t bytes) {
-  const uint64_t rounded = AlignUp(bytes, kMinAlignment);
-  return rounded < bytes ? UINT64_MAX : rounded;
-}
 
 uint32_t OwnerTable::Intern(std::string_view text) {
   if (text.empty()) return 0;
@@ -122,22 +117,23 @@ void DescribeLastFailure(Record& record) {
                                      .owner = trace.owners[failure.owner],
                                      .step = failure.step};
   Usage& usage = record.stated_usage.emplace();
-  for (uint64_t i = 0; i < failure.before_event; ++i) {
-    const TraceEvent& event = trace.events[i];
-    if (event.bytes == 0) continue;
-    if (event.action == TraceAction::kAlloc) {
-      usage.bytes_in_use += RoundRequest(event.bytes);
-      usage.requested_bytes += event.bytes;
-      ++usage.chunks_in_use;
-    } else {
-      usage.bytes_in_use -= RoundRequest(event.bytes);
-      usage.requested_bytes -= event.bytes;
-      --usage.chunks_in_use;
-    }
+  for (const uint64_t index : LiveAllocations(trace, failure.before_event)) {
+    const uint64_t bytes = trace.events[index].bytes;
+    usage.bytes_in_use += RoundRequest(bytes);
+    usage.requested_bytes += bytes;
+    usage.chunks_in_use += bytes != 0;
   }
-  if (trace.failures.size() > 1) {
-    record.caveats.push_back(absl::StrCat("This is the last of ", trace.failures.size(), " failed requests."));
-  }
+  NoteEarlierFailures(record);
+}
+
+void NoteEarlierFailures(Record& record) {
+  const size_t failures = record.trace->failures.size();
+  if (failures > 1) record.caveats.push_back(absl::StrCat("This is the last of ", failures, " failed requests."));
+}
+
+void NoteLoss(std::string warning, Record& record) {
+  absl::StrAppend(&record.loss_warning, record.loss_warning.empty() ? "" : " ", warning);
+  record.caveats.push_back(std::move(warning));
 }
 
 absl::Status SortAndCheckChunks(std::vector<MapChunk>& chunks) {

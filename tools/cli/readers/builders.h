@@ -26,9 +26,6 @@ absl::Status BadInput(const Parts&... parts) {
 // A file's text as the name of an owner or an allocator: valid UTF-8, and of bounded length.
 std::string CleanName(std::string_view text);
 
-// Rounded up to kMinAlignment, or the largest size if that would overflow.
-uint64_t RoundRequest(uint64_t bytes);
-
 // Numbers distinct names from 0, which is the empty name.
 class OwnerTable {
  public:
@@ -88,6 +85,11 @@ class TraceBuilder {
 
 // Gives the record its trace's last failure, and the totals of what was live then.
 void DescribeLastFailure(Record& record);
+// Adds a caveat if the trace has several failures.
+void NoteEarlierFailures(Record& record);
+
+// Adds a caveat that the history lacks events or failures, which `bfc convert` then passes on.
+void NoteLoss(std::string warning, Record& record);
 
 // Sorts the chunks by address. Fails if one is empty or overlaps another, or if they exceed kMaxMemoryBytes.
 absl::Status SortAndCheckChunks(std::vector<MapChunk>& chunks);

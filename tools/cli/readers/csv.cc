@@ -1,7 +1,6 @@
 #include "tools/cli/readers/csv.h"
 
 #include <algorithm>
-#include <charconv>
 #include <utility>
 
 #include "absl/strings/match.h"
@@ -10,6 +9,7 @@
 #include "allocator/base/text.h"
 #include "re2/re2.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/scan.h"
 
 namespace bfc {
 namespace {
@@ -41,13 +41,6 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-std::optional<uint64_t> Digits(std::string_view text, int base) {
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
-}
-
 struct Reading {
   std::string digits;
   bool rounded = false;
@@ -59,7 +52,8 @@ std::optional<Reading> ReadAs(const RE2& form, std::string_view text) {
   std::string digits, fraction, exponent;
   if (!RE2::FullMatch({text.data(), text.size()}, form, &digits, &fraction, &exponent)) return std::nullopt;
   std::erase_if(digits, [](char c) { return c < '0' || c > '9'; });
-  const size_t shift = Digits(exponent, 10).value_or(0);
+  uint64_t shift = 0;
+  ParseNumber(exponent, shift);
   if (fraction.find_first_not_of('0', shift) != std::string::npos) return std::nullopt;
   const bool rounded = shift > fraction.size();
   fraction.resize(shift, '0');
@@ -187,7 +181,8 @@ std::string_view CsvReader::Text(std::optional<size_t> column) {
 absl::StatusOr<uint64_t> CsvReader::Number(size_t column) {
   const std::string_view text = Field(column);
   const bool hex = text.starts_with("0x") || text.starts_with("0X");
-  if (const auto plain = hex ? Digits(text.substr(2), 16) : Digits(text, 10)) return *plain;
+  uint64_t value = 0;
+  if (hex ? ParseNumber(text.substr(2), value, 16) : ParseNumber(text, value)) return value;
 
   const auto fault = [&](std::string_view cause) {
     return Error(absl::StrCat(Printable(header_[column]), " is ", Quoted(text), ", which ", ToAbsl(cause)));
@@ -203,10 +198,9 @@ absl::StatusOr<uint64_t> CsvReader::Number(size_t column) {
     reading = std::move(other);
   }
   if (!reading) return fault("is not a whole number of 0 or more");
-  const std::optional<uint64_t> value = Digits(reading->digits, 10);
-  if (!value) return fault("is too large for 64 bits");
+  if (!ParseNumber(reading->digits, value)) return fault("is too large for 64 bits");
   saw_rounded_number_ |= reading->rounded;
-  return *value;
+  return value;
 }
 
 absl::Status CsvReader::Error(std::string_view cause) const { return BadInput("line ", line_, ": ", ToAbsl(cause)); }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,6 +12,7 @@
 #include "re2/re2.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/csv.h"
+#include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/spreadsheet_text.h"
 
 namespace bfc {
@@ -58,9 +58,7 @@ absl::StatusOr<uint64_t> Pointer(const CsvReader& csv, size_t column, const char
   std::string_view text = csv.Field(column);
   if (absl::EqualsIgnoreCase(ToAbsl(text), "(nil)")) return 0;
   if (absl::StartsWithIgnoreCase(ToAbsl(text), "0x")) text.remove_prefix(2);
-  uint64_t value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, 16);
-  if (error == std::errc() && end == text.data() + text.size()) return value;
+  if (uint64_t value = 0; ParseNumber(text, value, 16)) return value;
   return csv.Error(absl::StrCat(name, " is ", Quoted(csv.Field(column)), ", which is not hex or (nil)"));
 }
 

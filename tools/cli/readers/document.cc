@@ -15,6 +15,7 @@
 #include "tools/cli/readers/memory_dump_reader.h"
 #include "tools/cli/readers/oom_log.h"
 #include "tools/cli/readers/perfetto_trace.h"
+#include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/torch_snapshot.h"
 #include "tools/cli/readers/xspace_profile.h"
 
@@ -91,15 +92,14 @@ absl::StatusOr<Document> ParseText(std::string text) {
     absl::StatusOr<std::string> message = DumpFromText(text);
     if (message.ok()) return ReadDump(std::move(message));
     not_a_log = message.status();  // A log may start with "device:" too.
-  } else if (LooksLikePerfettoTrace(sample)) {
-    BFC_ASSIGN_OR_RETURN(const ValueTree tree, ParseJson(text));
-    return ReadPerfettoTrace(tree);
   } else if (LooksLikeJson(sample)) {
-    absl::StatusOr<Document> snapshot = ReadSnapshot(ParseJson(text), text.size());
-    if (snapshot.ok() || text.find("\"segments\"") != std::string::npos) return snapshot;
+    const absl::StatusOr<ValueTree> tree = ParseJson(text);
+    if (tree.ok() && IsPerfettoTrace(*tree)) return ReadPerfettoTrace(*tree);
+    absl::StatusOr<Document> snapshot = ReadSnapshot(tree, text.size());
+    if (snapshot.ok() || Contains(text, "\"segments\"") || Contains(text, "\"traceEvents\"")) return snapshot;
     // Notebooks and structured logs are JSON with a log inside.
     not_a_log = snapshot.status();
-  } else if (text.find("CUDA out of memory. Tried to allocate") != std::string::npos) {
+  } else if (Contains(text, "CUDA out of memory. Tried to allocate")) {
     not_a_log = BadInput(
         "this is PyTorch's error message, which has no map; save a snapshot with "
         "torch.cuda.memory._record_memory_history() and _dump_snapshot()");

@@ -36,6 +36,10 @@ struct Record {
   std::optional<EventTrace> trace;
   // Sentences for the user on what is missing, rounded or uncertain.
   std::vector<std::string> caveats;
+  // Those of the caveats that tell of lost events or failures, joined.
+  std::string loss_warning;
+  // How the limit was inferred, if the file does not state it. Not among the caveats, as the user may replace it.
+  std::string limit_inference;
 };
 
 struct Document {

@@ -9,9 +9,16 @@
 #include <string>
 #include <vector>
 
+#include "allocator/base/align.h"
 #include "bfc/backing.h"
 
 namespace bfc {
+
+// Rounded up to kMinAlignment, or the largest size if that would overflow.
+constexpr uint64_t RoundRequest(uint64_t bytes) {
+  const uint64_t rounded = AlignUp(bytes, kMinAlignment);
+  return rounded < bytes ? UINT64_MAX : rounded;
+}
 
 enum class TraceAction : uint8_t { kAlloc, kFree };
 

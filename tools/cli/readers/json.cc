@@ -18,7 +18,7 @@ class TreeFiller final : public nlohmann::json::json_sax_t {
 
   bool null() override { return Add(ValueTree::kNothing); }
   bool boolean(bool value) override { return Add(value ? ValueTree::kTrue : ValueTree::kNothing); }
-  bool number_float(double /*value*/, const std::string& /*text*/) override { return null(); }
+  bool number_float(double /*value*/, const std::string& /*text*/) override { return Add(ValueTree::kInexact); }
   bool binary(binary_t& /*value*/) override { return null(); }
   bool number_integer(int64_t value) override { return Add(tree.AddInteger(value, value < 0)); }
   bool number_unsigned(uint64_t value) override { return Add(tree.AddInteger(value, false)); }

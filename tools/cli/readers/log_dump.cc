@@ -4,11 +4,11 @@
 #include <numeric>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
 #include "tools/cli/readers/limits.h"
+#include "tools/cli/readers/log_lines.h"
 
 namespace bfc {
 namespace {
@@ -29,17 +29,6 @@ void AddBin(const LogMessage& bin, LogDump::Bins& bins) {
   bins.in_use = Plus(bins.in_use, bin.in_use);
   if (chunks_free == 0) return;
   bins.free = Plus(bins.free, {Excess(bin.size.value, bin.in_use.value), bin.size.slack + bin.in_use.slack});
-}
-
-std::optional<int64_t> RankNumber(std::string_view mark) {
-  if (mark.starts_with('(')) return std::nullopt;  // A process id.
-  constexpr std::string_view kDigits = "0123456789";
-  mark = mark.substr(0, mark.find_last_of(kDigits) + 1);
-  const std::string_view before = mark.substr(0, mark.find_last_not_of(kDigits) + 1);
-  // The digits that end a host's name are not a rank.
-  if (!before.empty() && !before.starts_with('[')) return std::nullopt;
-  int64_t rank = 0;
-  return absl::SimpleAtoi(ToAbsl(mark.substr(before.size())), &rank) ? std::optional(rank) : std::nullopt;
 }
 
 // The totals as the dump states them, each from its most exact line.

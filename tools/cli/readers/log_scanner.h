@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 
 #include "allocator/base/align.h"
@@ -67,14 +66,6 @@ struct LogMessage {
   uint64_t chunks_in_use = 0;
   MapChunk chunk;
 };
-
-// Undoes what terminals and web pages do: colour codes, HTML's breaks and spaces, Markdown's escapes, and wrapping at a
-// fixed width. Lines keep their numbers, where a <br> counts as a line end.
-void CleanPaste(std::string& text);
-
-// The logger's time in a line's prefix, in microseconds, for comparing lines. A launcher's time is passed over, since
-// it may be in another zone.
-std::optional<int64_t> LoggedMicros(std::string_view prefix);
 
 class LogScanner {
  public:

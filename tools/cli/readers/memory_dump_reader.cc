@@ -82,6 +82,10 @@ absl::Status CheckTotals(const proto::MemoryDump& dump, const MemoryMap& map) {
   if (!dump.has_stats() && (dump.bin_summary_size() != 0 || map.chunks.empty())) {
     return BadInput("the MemoryDump ends before its statistics, so it is truncated");
   }
+  // In field order, as in the text form, the failure and the limit follow the statistics. bfc always writes a limit.
+  if (dump.format_version() != 0 && !dump.has_limit_bytes()) {
+    return BadInput("the MemoryDump ends before its limit, so it is truncated");
+  }
   uint64_t binned = 0;
   for (const proto::BinSummary& bin : dump.bin_summary()) binned += bin.total_chunks_in_bin();
   if (binned != 0 && binned != map.chunks.size()) {

@@ -8,11 +8,11 @@
 #include "allocator/base/text.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/log_dump.h"
+#include "tools/cli/readers/log_lines.h"
+#include "tools/cli/readers/scan.h"
 
 namespace bfc {
 namespace {
-
-bool Contains(std::string_view text, std::string_view part) { return text.find(part) != std::string_view::npos; }
 
 // Whether the lines with these prefixes were written too far apart, or in the wrong order, to be of one failure.
 bool TimesDisagree(std::string_view earlier, std::string_view later) {

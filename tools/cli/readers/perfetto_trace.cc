@@ -21,7 +21,7 @@ class PerfettoWalker {
     const Id header = Find(tree_.root, kPerfettoHeaderKey);
     const Id events = Find(tree_.root, "traceEvents");
     if (header == ValueTree::kNothing || tree_.kind(events) != ValueTree::Kind::kList) {
-      return BadInput("this is not a Perfetto trace that `bfc convert` wrote");
+      return BadInput("of Chrome's and Perfetto's traces, bfc reads only those that `bfc convert` wrote");
     }
     if (Find(header, "thinned") == ValueTree::kTrue) {
       return BadInput("this Perfetto trace was thinned, so it is not a whole history; use the file that it came from");
@@ -34,9 +34,9 @@ class PerfettoWalker {
     }
     Record record;
     record.map.allocator_name = CleanName(tree_.string(Find(header, "allocator")));
-    record.map.limit_bytes = Number(header, "limit_bytes");
+    BFC_ASSIGN_OR_RETURN(record.map.limit_bytes, Number(header, "limit_bytes"));
     if (const std::string_view gaps = tree_.string(Find(header, "gaps")); !gaps.empty()) {
-      record.caveats.push_back(CleanName(gaps));
+      NoteLoss(CleanName(gaps), record);
     }
     record.trace = std::move(builder_).Finish();
     if (!record.trace->failures.empty()) {
@@ -47,18 +47,14 @@ class PerfettoWalker {
   }
 
  private:
-  Id Find(Id dict, std::string_view key) const {
-    if (tree_.kind(dict) != ValueTree::Kind::kDict) return ValueTree::kNothing;
-    const absl::Span<const Id> items = tree_.items(dict);
-    for (size_t i = 0; i < items.size(); i += 2) {
-      if (tree_.string(items[i]) == key) return items[i + 1];
-    }
-    return ValueTree::kNothing;
-  }
+  Id Find(Id dict, std::string_view key) const { return tree_.Find(dict, key); }
 
-  std::optional<uint64_t> Number(Id dict, std::string_view key) const {
+  // A value of another kind is an error, since a tool that rounds large numbers would otherwise lose them in silence.
+  absl::StatusOr<std::optional<uint64_t>> Number(Id dict, std::string_view key) const {
     const Id value = Find(dict, key);
-    return tree_.kind(value) == ValueTree::Kind::kInteger ? std::optional(tree_.integer(value)) : std::nullopt;
+    if (value == ValueTree::kNothing) return std::nullopt;
+    if (tree_.kind(value) == ValueTree::Kind::kInteger) return tree_.integer(value);
+    return BadInput(ToAbsl(key), " is not a whole number in plain digits");
   }
 
   absl::Status Add(Id event) {
@@ -66,29 +62,31 @@ class PerfettoWalker {
     if (phase != "b" && phase != "e" && phase != "i") return absl::OkStatus();
     const Id args = Find(event, "args");
     const bool ends = phase == "e";
-    const uint64_t stream = Number(args, ends ? "free_stream" : "stream").value_or(0);
-    const uint64_t step = Number(args, ends ? "free_step" : "step").value_or(0);
-    if (const auto time = Number(args, ends ? "free_time_ns" : "time_ns")) {
-      builder_.SetTime(static_cast<int64_t>(std::min<uint64_t>(*time, INT64_MAX)));
-    }
-    const uint64_t id = Number(event, "id").value_or(0);
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> stream, Number(args, ends ? "free_stream" : "stream"));
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> step, Number(args, ends ? "free_step" : "step"));
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> time, Number(args, ends ? "free_time_ns" : "time_ns"));
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> id, Number(event, "id"));
+    if (!id && phase != "i") return BadInput("id is missing");
+    if (time) builder_.SetTime(static_cast<int64_t>(std::min<uint64_t>(*time, INT64_MAX)));
     if (ends) {
-      const auto block = live_.extract(id);
-      if (!block) return BadInput("it ends block ", id, ", which is not live");
-      builder_.Free(block.mapped(), stream, step);
+      const auto block = live_.extract(*id);
+      if (!block) return BadInput("it ends block ", *id, ", which is not live");
+      builder_.Free(block.mapped(), stream.value_or(0), step.value_or(0));
       return absl::OkStatus();
     }
-    const std::optional<uint64_t> bytes = Number(args, "bytes");
-    if (!bytes) return BadInput("bytes is missing, or is not a whole number");
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> bytes, Number(args, "bytes"));
+    if (!bytes) return BadInput("bytes is missing");
     const std::string_view name = tree_.string(phase == "i" ? Find(args, "owner") : Find(event, "name"));
     const uint32_t owner = name == kPerfettoNoOwner ? 0 : builder_.owners().Intern(name);
     if (phase == "i") {
-      builder_.Fail(*bytes, owner, stream, step);
+      builder_.Fail(*bytes, owner, stream.value_or(0), step.value_or(0));
       return absl::OkStatus();
     }
-    BFC_ASSIGN_OR_RETURN(const TraceBuilder::Block block, builder_.Allocate(*bytes, owner, stream, step));
-    if (!live_.emplace(id, block).second) return BadInput("it begins block ", id, ", which is already live");
-    if (const auto address = Number(args, "address")) builder_.SetAddress(block, *address);
+    BFC_ASSIGN_OR_RETURN(const TraceBuilder::Block block,
+                         builder_.Allocate(*bytes, owner, stream.value_or(0), step.value_or(0)));
+    if (!live_.emplace(*id, block).second) return BadInput("it begins block ", *id, ", which is already live");
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> address, Number(args, "address"));
+    if (address) builder_.SetAddress(block, *address);
     if (Find(args, "already_live") == ValueTree::kTrue) builder_.MarkAlreadyLive();
     return absl::OkStatus();
   }
@@ -100,11 +98,7 @@ class PerfettoWalker {
 
 }  // namespace
 
-bool LooksLikePerfettoTrace(std::string_view text) {
-  const size_t quote = text.find_first_not_of("{ \t\r\n");
-  return quote != std::string_view::npos && text[quote] == '"' &&
-         text.substr(quote + 1).starts_with(kPerfettoHeaderKey);
-}
+bool IsPerfettoTrace(const ValueTree& tree) { return tree.Find(tree.root, "traceEvents") != ValueTree::kNothing; }
 
 absl::StatusOr<Document> ReadPerfettoTrace(const ValueTree& tree) {
   Document document = {Format::kPerfetto};

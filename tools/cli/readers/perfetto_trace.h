@@ -10,12 +10,13 @@
 
 namespace bfc {
 
-// The first key of the file, whose object describes the allocator.
+// The key whose object describes the allocator.
 inline constexpr std::string_view kPerfettoHeaderKey = "bfc_memory";
 // The name of the slices of blocks with no owner.
 inline constexpr std::string_view kPerfettoNoOwner = "(no label)";
 
-bool LooksLikePerfettoTrace(std::string_view text);
+// True of other programs' traces too, so that the error can say what they are.
+bool IsPerfettoTrace(const ValueTree& tree);
 
 absl::StatusOr<Document> ReadPerfettoTrace(const ValueTree& tree);
 

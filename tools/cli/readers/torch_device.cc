@@ -238,8 +238,8 @@ void MapAtFailure(const TorchDevice& device, const Lives& lives, int64_t time, c
     return;
   }
   map.limit_bytes = reserved.bytes() + *entry.device_free;
-  record.caveats.push_back(absl::StrCat("The limit is what PyTorch held plus the ", FormatBytes(*entry.device_free),
-                                        " free on the device. The snapshot does not give the device's size."));
+  record.limit_inference = absl::StrCat("The limit is what PyTorch held plus the ", FormatBytes(*entry.device_free),
+                                        " free on the device. The snapshot does not give the device's size.");
   if (*entry.device_free >= TorchSegmentBytes(entry.size)) {
     map.failure->backing_refused = true;
     map.failure->backing_error = absl::StrCat(
@@ -248,9 +248,7 @@ void MapAtFailure(const TorchDevice& device, const Lives& lives, int64_t time, c
 }
 
 void DescribeLaterEntries(const TorchDevice& device, int64_t failure, Record& record) {
-  if (const size_t failures = record.trace->failures.size(); failures > 1) {
-    record.caveats.push_back(absl::StrCat("This is the last of ", failures, " failed requests."));
-  }
+  NoteEarlierFailures(record);
   const uint64_t later = std::count_if(device.entries.begin() + failure, device.entries.end(),
                                        [](const Entry& entry) { return entry.action == Entry::kAlloc; });
   if (later != 0) {

@@ -20,9 +20,10 @@ class ValueTree {
   using Id = uint32_t;
   // kOther is all that a snapshot has little use for: None, booleans, fractions and integers past 64 bits.
   enum class Kind : uint8_t { kOther, kInteger, kNegative, kString, kList, kDict };
-  // The two values of kind kOther.
+  // The values of kind kOther. kInexact is a fraction or a huge integer from JSON, where such rounding is common.
   static constexpr Id kNothing = 0;
   static constexpr Id kTrue = 1;
+  static constexpr Id kInexact = 2;
 
   Id AddInteger(uint64_t bits, bool negative) { return Add({bits, 0, negative ? Kind::kNegative : Kind::kInteger}); }
   Id AddString(std::string_view text) {
@@ -52,6 +53,14 @@ class ValueTree {
     const Value& value = values_[id];
     return value.kind >= Kind::kList ? absl::MakeConstSpan(items_[value.bits]) : absl::Span<const Id>();
   }
+  // kNothing unless it is a dict with that key.
+  Id Find(Id dict, std::string_view key) const {
+    const absl::Span<const Id> all = kind(dict) == Kind::kDict ? items(dict) : absl::Span<const Id>();
+    for (size_t i = 0; i < all.size(); i += 2) {
+      if (string(all[i]) == key) return all[i + 1];
+    }
+    return kNothing;
+  }
 
   Id root = kNothing;
 
@@ -67,7 +76,7 @@ class ValueTree {
     return static_cast<Id>(values_.size() - 1);
   }
 
-  std::deque<Value> values_ = {Value(), Value()};
+  std::deque<Value> values_ = {Value(), Value(), Value()};
   std::deque<std::vector<Id>> items_;
   std::string text_;
 };

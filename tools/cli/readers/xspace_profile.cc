@@ -12,6 +12,8 @@
 #include "bfc/verdict.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/limits.h"
+#include "tools/cli/readers/scan.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -172,12 +174,10 @@ void ProfileHistory::DescribeFailure(const ProfileEvent& failure) {
 
   const EventTrace& trace = *record_.trace;
   map.action_count = trace.failures.back().before_event;
-  std::vector<bool> freed(trace.blocks);
   std::vector<MapChunk> chunks;
-  for (uint64_t i = map.action_count; i-- > 0;) {
+  for (const uint64_t i : LiveAllocations(trace, map.action_count)) {
     const TraceEvent& event = trace.events[i];
-    if (event.action == TraceAction::kFree) freed[event.block] = true;
-    if (freed[event.block] || event.bytes == 0 || trace.addresses.empty()) continue;
+    if (event.bytes == 0 || trace.addresses.empty()) continue;
     chunks.push_back({trace.addresses[event.block], RoundRequest(event.bytes), event.bytes, i + 1, event.step,
                       event.owner, ChunkState::kLive});
   }
@@ -210,7 +210,9 @@ absl::StatusOr<Record> ProfileHistory::Finish(bool by_bfc) && {
     caveats.push_back(absl::StrCat("Replay and proofs ignore the alignment of ", Counted(aligned_requests_, "request"),
                                    ", and use ", kMinAlignment, " bytes."));
   }
-  if (lost_events_) caveats.emplace_back("The events do not add up to the allocator's totals, so some were lost.");
+  if (lost_events_) {
+    NoteLoss(absl::StrCat(ToAbsl(kLostEventsWarning), ": the rest do not add up to the allocator's totals."), record_);
+  }
   record_.trace = std::move(builder_).Finish();
   if (last_failure_) DescribeFailure(*last_failure_);
   return std::move(record_);
@@ -262,11 +264,33 @@ absl::StatusOr<Record> ToRecord(std::vector<ProfileEvent>& events, bool by_bfc) 
   return std::move(history).Finish(by_bfc);
 }
 
+struct Warnings {
+  std::vector<std::string> losses;  // At most one of each kind, however many others come first.
+  std::vector<std::string> others;
+};
+
+Warnings ReadWarnings(const proto::XSpace& space) {
+  Warnings warnings;
+  for (const std::string_view opening : {kLostEventsWarning, kLostFailures}) {
+    const auto loss = std::find_if(space.warnings().begin(), space.warnings().end(),
+                                   [&](const std::string& note) { return note.starts_with(opening); });
+    if (loss != space.warnings().end()) warnings.losses.push_back(CleanName(*loss));
+  }
+  for (const auto* notes : {&space.errors(), &space.warnings()}) {
+    for (const std::string& note : *notes) {
+      const bool is_loss = note.starts_with(kLostEventsWarning) || note.starts_with(kLostFailures);
+      if (is_loss || warnings.others.size() == kWarningsShown) continue;
+      warnings.others.push_back("The profiler reported: " + CleanName(note));
+    }
+  }
+  return warnings;
+}
+
 // No field names the writer, but the names of its events give it away.
 Framework FindFramework(std::string_view bytes) {
-  const auto has = [bytes](std::string_view name) { return bytes.find(name) != std::string_view::npos; };
-  if (has("PjitFunction") || has("PjRt")) return Framework::kJax;
-  return has("ExecutorState") || has("EagerExecute") ? Framework::kTensorFlow : Framework::kUnknown;
+  if (Contains(bytes, "PjitFunction") || Contains(bytes, "PjRt")) return Framework::kJax;
+  const bool tensorflow = Contains(bytes, "ExecutorState") || Contains(bytes, "EagerExecute");
+  return tensorflow ? Framework::kTensorFlow : Framework::kUnknown;
 }
 
 }  // namespace
@@ -281,21 +305,7 @@ absl::StatusOr<Document> ReadXSpaceProfile(std::string_view bytes) {
                     Counted(space.planes_size(), "plane"));
   }
 
-  std::vector<std::string> warnings;
-  const auto tells_of_loss = [](const std::string& note) {
-    return note.starts_with(kLostEventsWarning) || note.starts_with(kLostFailures);
-  };
-  for (const std::string_view opening : {kLostEventsWarning, kLostFailures}) {
-    const auto loss = std::find_if(space.warnings().begin(), space.warnings().end(),
-                                   [&](const std::string& note) { return note.starts_with(opening); });
-    if (loss != space.warnings().end()) warnings.push_back(CleanName(*loss));
-  }
-  for (const auto* notes : {&space.errors(), &space.warnings()}) {
-    for (const std::string& note : *notes) {
-      if (warnings.size() >= kWarningsShown || tells_of_loss(note)) continue;
-      warnings.push_back("The profiler reported: " + CleanName(note));
-    }
-  }
+  const Warnings warnings = ReadWarnings(space);
   Document document = {Format::kXSpace};
   if (!provenance.converted) document.framework = provenance.by_bfc ? Framework::kBfc : FindFramework(bytes);
   for (auto& [name, events] : allocators) {
@@ -304,7 +314,8 @@ absl::StatusOr<Document> ReadXSpaceProfile(std::string_view bytes) {
     record->map.allocator_name = CleanName(name);
     record->map.growth = provenance.growth;
     record->map.page_bytes = provenance.page_bytes;
-    record->caveats.insert(record->caveats.end(), warnings.begin(), warnings.end());
+    for (const std::string& loss : warnings.losses) NoteLoss(loss, *record);
+    record->caveats.insert(record->caveats.end(), warnings.others.begin(), warnings.others.end());
     document.records.push_back(*std::move(record));
   }
   return document;

@@ -1,4 +1,4 @@
-// Reads the memory events of a TensorFlow or JAX profile into a history for each allocator.
+// Reads the memory events of a TensorFlow or JAX profile, or of bfc's trace, into a history for each allocator.
 #ifndef BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 #define BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 
@@ -9,8 +9,8 @@
 
 namespace bfc {
 
-// The records are in order of name. They have no chunks, since a profile shows no regions and only the blocks that it
-// saw come or go. At every event, a trace's live bytes round up to the profile's bytes in use.
+// The records are in order of name. They have no free chunks, and no live ones but at a failure in bfc's own trace.
+// At every event, a trace's live bytes round up to the profile's bytes in use.
 absl::StatusOr<Document> ReadXSpaceProfile(std::string_view bytes);
 
 }  // namespace bfc

@@ -7,6 +7,7 @@
 
 #include "allocator/base/align.h"
 #include "allocator/base/status_macros.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {

@@ -11,6 +11,7 @@
 #include "bfc/allocator.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -29,8 +30,6 @@ Options Isolated(Options options, bool traced = false) {
   options.use_environment = false;
   return options;
 }
-
-uint64_t SaturatingSum(uint64_t a, uint64_t b) { return a + std::min(b, UINT64_MAX - a); }
 
 class Replayer {
  public:
@@ -173,33 +172,8 @@ void NoteMergedStreams(const EventTrace& trace, std::vector<std::string>& caveat
   caveats.push_back(absl::StrCat("The history has over ", kMaxStreams, " streams, and was replayed as one."));
 }
 
-bool UsesSeveralStreams(const EventTrace& trace) {
-  return trace.streams.size() > 1 &&
-         std::any_of(trace.events.begin(), trace.events.end(),
-                     [&](const TraceEvent& event) { return event.stream != trace.events.front().stream; });
-}
-
 std::string_view GrowthName(Growth growth) {
   return growth == Growth::kFixed ? "fixed" : growth == Growth::kRegions ? "regions" : "paged";
-}
-
-TracePeak FindPeak(const EventTrace& trace, const std::optional<TraceFailure>& extra_request) {
-  TracePeak peak;
-  uint64_t live = 0;
-  uint64_t requested = 0;
-  for (uint64_t index = 0;; ++index) {
-    const uint64_t extra = extra_request && extra_request->before_event == index ? extra_request->bytes : 0;
-    if (const uint64_t bytes = SaturatingSum(live, extra == 0 ? 0 : RoundRequest(extra)); bytes > peak.bytes) {
-      peak.bytes = bytes;
-      peak.events = index;
-    }
-    peak.requested_bytes = std::max(peak.requested_bytes, SaturatingSum(requested, extra));
-    if (index == trace.events.size()) return peak;
-    const TraceEvent& event = trace.events[index];
-    const uint64_t rounded = AlignUp(event.bytes, kMinAlignment);
-    live = event.action == TraceAction::kAlloc ? live + rounded : live - rounded;
-    requested = event.action == TraceAction::kAlloc ? requested + event.bytes : requested - event.bytes;
-  }
 }
 
 }  // namespace bfc

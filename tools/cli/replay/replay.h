@@ -74,19 +74,9 @@ absl::StatusOr<uint64_t> PageBytesOf(Options options, uint64_t limit);
 bool IsCudaBacking(const Options& options);
 // Whether the options leave the pool with no limit but the simulator's own.
 bool IsBoundless(const Options& options);
-bool UsesSeveralStreams(const EventTrace& trace);
 // Adds a sentence if the history has more than kMaxStreams.
 void NoteMergedStreams(const EventTrace& trace, std::vector<std::string>& caveats);
 std::string_view GrowthName(Growth growth);
-
-// What a trace needs of any allocator.
-struct TracePeak {
-  uint64_t bytes = 0;  // With each size rounded up to kMinAlignment.
-  uint64_t requested_bytes = 0;
-  uint64_t events = 0;  // How many of `trace.events` have run when `bytes` is first reached.
-};
-
-TracePeak FindPeak(const EventTrace& trace, const std::optional<TraceFailure>& extra_request = std::nullopt);
 
 }  // namespace bfc
 

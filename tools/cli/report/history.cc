@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "allocator/base/align.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -92,23 +93,17 @@ UsageCurve MakeUsageCurve(const Record& record, uint64_t max_runs) {
 }
 
 MemoryMap BlocksLiveAt(const EventTrace& trace, uint64_t time) {
-  const uint64_t events = std::min<uint64_t>(trace.initial_events + time, trace.events.size());
-  std::vector<bool> freed(trace.blocks);
   MemoryMap map;
   map.owners = trace.owners;
   map.action_count = time;
-  for (uint64_t i = events; i-- != 0;) {
-    const TraceEvent& event = trace.events[i];
-    if (event.action == TraceAction::kFree) {
-      freed[event.block] = true;
-    } else if (!freed[event.block]) {
-      map.chunks.push_back({.size = event.bytes,
-                            .requested_size = event.bytes,
-                            .action_count = Excess(i + 1, trace.initial_events),
-                            .step = event.step,
-                            .owner = event.owner,
-                            .state = ChunkState::kLive});
-    }
+  for (const uint64_t index : LiveAllocations(trace, trace.initial_events + time)) {
+    const TraceEvent& event = trace.events[index];
+    map.chunks.push_back({.size = event.bytes,
+                          .requested_size = event.bytes,
+                          .action_count = Excess(index + 1, trace.initial_events),
+                          .step = event.step,
+                          .owner = event.owner,
+                          .state = ChunkState::kLive});
   }
   return map;
 }

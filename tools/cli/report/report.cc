@@ -5,8 +5,7 @@
 #include <utility>
 
 #include "allocator/base/align.h"
-#include "allocator/dump/diagnosis.h"
-#include "tools/cli/analysis/obstacles.h"
+#include "tools/cli/analysis/regions.h"
 #include "tools/cli/report/assets.h"
 #include "tools/cli/report/encoding.h"
 #include "tools/cli/report/history.h"
@@ -22,7 +21,7 @@ struct OwnerRow {
   uint64_t largest = 0;
   uint64_t padding = 0;
   uint64_t obstacle_bytes = 0;
-  uint64_t age = 0;  // As from AgeOf.
+  uint64_t age = 0;  // As from EncodeAge.
 };
 
 Json EncodeLines(const std::vector<std::string>& lines) {
@@ -32,20 +31,12 @@ Json EncodeLines(const std::vector<std::string>& lines) {
   return Json::Array(texts);
 }
 
-// TensorFlow's dumps give the chunks' times and not the present one.
-uint64_t LatestAction(const MemoryMap& map) {
-  uint64_t latest = map.action_count;
-  for (const MapChunk& chunk : map.chunks) latest = std::max(latest, chunk.action_count);
-  return latest;
-}
-
 // One more than the actions since the chunk's own, or 0 if unknown.
-uint64_t AgeOf(const MapChunk& chunk, uint64_t now) {
-  return chunk.action_count == 0 ? 0 : now - chunk.action_count + 1;
+uint64_t EncodeAge(const MapChunk& chunk, const MapHeader& header) {
+  return chunk.action_count == 0 ? 0 : Excess(header.action_count, chunk.action_count) + 1;
 }
 
 Json EncodeOwners(const MemoryMap& map, const std::vector<size_t>& obstacles) {
-  const uint64_t now = LatestAction(map);
   std::vector<OwnerRow> owners(map.owners.size());
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state != ChunkState::kLive) continue;
@@ -54,7 +45,7 @@ Json EncodeOwners(const MemoryMap& map, const std::vector<size_t>& obstacles) {
     ++owner.blocks;
     owner.largest = std::max(owner.largest, chunk.size);
     if (chunk.requested_size != 0) owner.padding += Excess(chunk.size, chunk.requested_size);
-    owner.age = std::max(owner.age, AgeOf(chunk, now));
+    owner.age = std::max(owner.age, EncodeAge(chunk, map));
   }
   for (const size_t i : obstacles) owners[map.chunks[i].owner].obstacle_bytes += map.chunks[i].size;
 
@@ -73,25 +64,22 @@ Json EncodeBins(const MemoryMap& map) {
 
 // Chunks go without addresses, which the page adds up from the start of each region.
 Json EncodeMap(const MemoryMap& map, const std::vector<size_t>& obstacles) {
-  const uint64_t now = LatestAction(map);
   PackedRows chunks;
   PackedRows details;
   PackedRows regions;
   std::unordered_map<uint64_t, uint64_t> step_indexes;
   std::vector<Json> steps;
-  auto region = map.regions.begin();
-  for (size_t i = 0; i < map.chunks.size(); ++i) {
-    const MapChunk& chunk = map.chunks[i];
-    bool starts = i == 0 || map.chunks[i - 1].end() != chunk.address;
-    for (; region != map.regions.end() && region->address <= chunk.address; ++region) starts = true;
-    if (starts) regions.Add({i, chunk.address >> 32, chunk.address & UINT32_MAX});
-
+  for (const ChunkSpan region : SplitByRegion(map)) {
+    const uint64_t address = map.chunks[region.first].address;
+    regions.Add({region.first, address >> 32, address & UINT32_MAX});
+  }
+  for (const MapChunk& chunk : map.chunks) {
     chunks.Add({chunk.size, uint64_t{chunk.owner} * 4 + static_cast<uint64_t>(chunk.state)});
     if (chunk.state == ChunkState::kFree) continue;
     const auto [step, is_new] = step_indexes.try_emplace(chunk.step, steps.size());
     if (is_new) steps.push_back(Json::Text(std::to_string(chunk.step)));
     const uint64_t padding = chunk.requested_size == 0 ? 0 : Excess(chunk.size, chunk.requested_size);
-    details.Add({padding, AgeOf(chunk, now), step->second});
+    details.Add({padding, EncodeAge(chunk, map), step->second});
   }
   PackedRows obstacle_rows;
   for (const size_t i : obstacles) obstacle_rows.Add({i});
@@ -163,12 +151,6 @@ Json EncodeSection(const ReportSection& section) {
   std::optional<Usage> usage = record.stated_usage;
   if (!usage && record.has_chunks) usage = SumUsage(map);
 
-  // When the pool is simply full, every block is as much to blame as any other.
-  // And the cheapest set among only some of the chunks says nothing.
-  const bool fragmented = record.has_chunks && !record.stated_usage && !record.pool_size_missing &&
-                          Judge(map, *usage) == Verdict::kFragmented;
-  const std::vector<size_t> obstacles = fragmented ? FindObstacles(map) : std::vector<size_t>();
-
   const UsageCurve curve = MakeUsageCurve(record);
   const bool blocks_from_trace = !record.has_chunks && curve.from_trace;
   const MemoryMap traced = blocks_from_trace ? BlocksLiveAt(*record.trace, TellingTime(curve)) : MemoryMap();
@@ -180,10 +162,10 @@ Json EncodeSection(const ReportSection& section) {
                        {"request", EncodeRequest(map.failure)},
                        {"limit", Json::Number(map.limit_bytes)},
                        {"usage", EncodeUsage(usage, !record.stated_usage || record.states_free_bytes)},
-                       {"map", record.has_chunks ? EncodeMap(map, obstacles) : Json::Null()},
+                       {"map", record.has_chunks ? EncodeMap(map, section.obstacles) : Json::Null()},
                        {"curve", EncodeCurve(curve)},
                        {"blocksFromTrace", Json::Bool(blocks_from_trace)},
-                       {"owners", EncodeOwners(blocks, obstacles)},
+                       {"owners", EncodeOwners(blocks, section.obstacles)},
                        {"bins", EncodeBins(blocks)}});
 }
 
@@ -193,17 +175,21 @@ void AppendData(const std::string& id, const Json& data, std::string& page) {
 
 }  // namespace
 
-std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections) {
+std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections, size_t opening) {
   std::string page(kPageBeforeData);
   std::vector<Json> entries;
   for (const ReportSection& section : sections) {
     // An element each, so that the page parses only the section that it shows.
     AppendData(absl::StrCat("record-", entries.size()), EncodeSection(section), page);
     const MemoryMap& map = section.record->map;
-    entries.push_back(
-        Json::Object({{"name", Json::Text(map.allocator_name)}, {"request", EncodeRequest(map.failure)}}));
+    entries.push_back(Json::Object({{"number", Json::Number(section.number)},
+                                    {"name", Json::Text(map.allocator_name)},
+                                    {"request", EncodeRequest(map.failure)}}));
   }
-  AppendData("contents", Json::Object({{"title", Json::Text(title)}, {"records", Json::Array(entries)}}), page);
+  AppendData("contents",
+             Json::Object(
+                 {{"title", Json::Text(title)}, {"records", Json::Array(entries)}, {"opening", Json::Number(opening)}}),
+             page);
   page += kPageAfterData;
   return page;
 }

@@ -4,6 +4,7 @@
 #ifndef BFC_TOOLS_CLI_REPORT_REPORT_H_
 #define BFC_TOOLS_CLI_REPORT_REPORT_H_
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,13 +15,15 @@ namespace bfc {
 
 struct ReportSection {
   const Record* record = nullptr;  // Never null.
-  // Lines without colour codes: the verdict's headline, then its causes and the advice. The page draws
-  // the totals, owners, obstacles and caveats from the record, so these need not repeat them.
+  // The verdict's headline, then its causes and the advice. The page draws the totals, owners and caveats from the
+  // record, so these need not repeat them.
   std::vector<std::string> explanation;
+  std::vector<size_t> obstacles;  // Indexes into the record's chunks, ascending.
+  size_t number = 0;              // As --select takes it.
 };
 
-// The page shows one section at a time, with a chooser if there are several.
-std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections);
+// The page shows one section at a time, with a chooser if there are several. `opening` indexes the first shown.
+std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections, size_t opening);
 
 }  // namespace bfc
 

@@ -135,7 +135,9 @@ function startChart(section, view, hooks, signal) {
     frame = 0;
     if (canvas.clientWidth > 0) hooks.draw(prepareSurface(canvas));
   };
-  const redraw = () => void (frame ||= requestAnimationFrame(draw));
+  const redraw = () => {
+    frame ||= requestAnimationFrame(draw);
+  };
 
   /** @param {number} factor */
   const zoom = (factor) => {

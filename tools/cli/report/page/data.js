@@ -2,7 +2,8 @@
 
 /** @typedef {{rows: number, varints: string}} Packed */
 /** @typedef {{bytes: number, rounded: number, owner: string}} FailedRequest */
-/** @typedef {{title: string, records: {name: string, request: FailedRequest | null}[]}} Contents */
+/** @typedef {{number: number, name: string, request: FailedRequest | null}} Entry */
+/** @typedef {{title: string, records: Entry[], opening: number}} Contents Has a record at least. */
 
 /**
  * @typedef {object} Usage A total that the source does not state is 0.
@@ -208,7 +209,7 @@ function readModel(index, name) {
   const data = readJson(`record-${index}`);
   const owners = unpackOwners(data.owners);
   const liveOwners = owners.filter((owner) => owner.blocks > 0).sort((a, b) => b.bytes - a.bytes);
-  liveOwners.forEach((owner, rank) => (owner.rank = rank));
+  for (const [rank, owner] of liveOwners.entries()) owner.rank = rank;
   const [bytesInUse, bytes, blocks, chunks] = unpackColumns(data.bins, 4);
   return {
     ...data,

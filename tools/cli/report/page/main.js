@@ -1,4 +1,4 @@
-// Shows one record at a time. The address's fragment (#2) names it, so that a link or a reload keeps it.
+// Shows one record at a time. The address's fragment (#2) is its number for --select, so that a link keeps it.
 
 /** @type {(contents: Contents, index: number, signal: AbortSignal) => void} */
 function showRecord(contents, index, signal) {
@@ -16,26 +16,26 @@ function showRecord(contents, index, signal) {
 function main() {
   /** @type {Contents} */
   const contents = readJson("contents");
-  const { title, records } = contents;
+  const { title, records, opening } = contents;
   document.title = `${title} \u00b7 bfc report`;
   find(document, "#title").textContent = title;
-  if (records.length === 0) return find(document, "main").append(element("p", "empty", "There is nothing to report."));
 
   const chooser = /** @type {HTMLSelectElement} */ (find(document, "#chooser select"));
   find(document, "#chooser").hidden = records.length === 1;
-  records.forEach(({ name, request }, i) => {
+  for (const { number, name, request } of records) {
     const failure = request ? `: ${formatBytes(request.bytes)} failed` : "";
-    chooser.add(new Option(`${i + 1} of ${records.length} \u00b7 ${name || "unnamed"}${failure}`));
-  });
+    chooser.add(new Option(`#${number} \u00b7 ${name || "unnamed"}${failure}`, `#${number}`));
+  }
 
   let shown = new AbortController();
   const show = () => {
     shown.abort();
     shown = new AbortController();
-    chooser.selectedIndex = clamp(parseInt(location.hash.slice(1), 10) || 1, 1, records.length) - 1;
+    chooser.value = location.hash;
+    if (chooser.selectedIndex < 0) chooser.selectedIndex = opening;
     showRecord(contents, chooser.selectedIndex, shown.signal);
   };
-  chooser.addEventListener("change", () => location.replace(`#${chooser.selectedIndex + 1}`));
+  chooser.addEventListener("change", () => location.replace(chooser.value));
   addEventListener("hashchange", show);
   show();
 }

@@ -1,12 +1,5 @@
 // The first thing on the page: the verdict, the caveats and the totals.
 
-/** @type {(box: HTMLElement, lines: string[]) => void} */
-function showExplanation(box, lines) {
-  lines.forEach((line, i) => {
-    if (line) box.append(element("p", i > 0 && !lines[i - 1] ? "paragraph" : "", line));
-  });
-}
-
 /** @type {(list: HTMLElement, model: Model) => void} */
 function showFacts(list, { request, limit, usage, map, curve }) {
   /** @type {(label: string, bytes: number, note: string, className?: string) => void} */
@@ -59,11 +52,12 @@ function showSummary(section, model) {
   const failed = model.request !== null || Boolean(model.curve?.failures.length);
   section.classList.toggle("failed", failed);
   const name = model.name ? [element("strong", "", element("bdi", "", model.name))] : [];
-  [...name, ...model.settings].forEach((part, i) => find(section, "#allocator").append(i > 0 ? " \u00b7 " : "", part));
+  const parts = [...name, ...model.settings].flatMap((part) => [" \u00b7 ", part]);
+  find(section, "#allocator").append(...parts.slice(1));
 
   const [headline, ...rest] = model.explanation;
-  find(section, "#verdict").textContent = headline || (failed ? "Out of memory" : "No failure is recorded");
-  showExplanation(find(section, "#explanation"), rest);
+  find(section, "#verdict").textContent = headline;
+  for (const line of rest) find(section, "#explanation").append(element("p", "", line));
   for (const caveat of model.caveats) find(section, "#caveats").append(element("li", "", caveat));
   showFacts(find(section, "#facts"), model);
   showBreakdown(find(section, "#breakdown"), model);

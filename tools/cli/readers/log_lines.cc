@@ -1,0 +1,148 @@
+#include "tools/cli/readers/log_lines.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_replace.h"
+#include "allocator/base/text.h"
+#include "re2/re2.h"
+#include "tools/cli/readers/scan.h"
+
+namespace bfc {
+namespace {
+
+std::string_view TakeLine(std::string_view& text) {
+  std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  if (line.ends_with('\r')) line.remove_suffix(1);
+  return line;
+}
+
+// Whether `line` is a new one, and not the rest of the line that began with `first`.
+bool StartsLine(std::string_view line, std::string_view first) {
+  constexpr size_t kCompared = 12;
+  if (line.empty() || LoggedMicros(line)) return true;
+  for (const std::string_view opening : {"Current alloc", "If the cause", "Limit:", "...", "[..."}) {
+    if (line.starts_with(opening)) return true;
+  }
+  const auto shape = [](char c) { return absl::ascii_isdigit(c) ? '0' : c == 'W' || c == 'E' ? 'I' : c; };
+  return line.size() >= kCompared && first.size() >= kCompared &&
+         std::equal(line.begin(), line.begin() + kCompared, first.begin(),
+                    [&](char a, char b) { return shape(a) == shape(b); });
+}
+
+// A terminal breaks lines at its width, even within a number. It shows in that the allocator's longest lines have one
+// length, and are followed by text with no prefix.
+void Unwrap(std::string& text) {
+  constexpr size_t kNarrowest = 40, kWidest = 400;
+  size_t width = 0;
+  for (std::string_view rest = text; !rest.empty() && width <= kWidest;) {
+    const std::string_view line = TakeLine(rest);
+    if (line.size() > width && (Contains(line, "bfc_allocator") || Contains(line, "Chunks"))) width = line.size();
+  }
+  if (width < kNarrowest || width > kWidest) return;
+
+  std::vector<size_t> breaks;  // Where each broken line's text ends.
+  std::string_view first, previous;
+  for (std::string_view rest = text; !rest.empty();) {
+    const std::string_view line = TakeLine(rest);
+    if (previous.size() == width && line.size() <= width && !StartsLine(line, first)) {
+      breaks.push_back(previous.data() + width - text.data());
+    } else {
+      first = line;
+    }
+    previous = line;
+  }
+  if (breaks.size() < 2) return;
+
+  // Each break moves to the end of its line, so that later lines keep their numbers.
+  for (size_t i = 0; i < breaks.size();) {
+    size_t out = breaks[i], end = breaks[i];
+    size_t moved = 0;
+    for (; i < breaks.size() && breaks[i] == end; ++i, ++moved) {
+      std::string_view rest = std::string_view(text).substr(text.find('\n', end) + 1);
+      const std::string_view piece = TakeLine(rest);
+      end = piece.data() + piece.size() - text.data();
+      out = std::copy(piece.begin(), piece.end(), text.data() + out) - text.data();
+    }
+    std::fill(text.data() + out, text.data() + end - moved, '\r');
+    std::fill(text.data() + end - moved, text.data() + end, '\n');
+  }
+}
+
+}  // namespace
+
+std::optional<int64_t> LoggedMicros(std::string_view prefix) {
+  constexpr size_t kNone = std::string_view::npos;
+  prefix = prefix.substr(0, kPrefixBytes);
+  // "2024-01-31 10:00:00.000001: I", or "I0131 10:00:00.000001", whose seconds may count from 1970.
+  for (size_t colon = prefix.find(':', 8); colon != kNone; colon = prefix.find(':', colon + 1)) {
+    if (prefix[colon - 3] != ' ' || colon + 4 >= prefix.size() || prefix[colon + 3] != ':') continue;
+    const size_t point = prefix.find('.', colon);
+    if (point == kNone || point > colon + 14 || point + 7 > prefix.size()) continue;
+    const bool dated = prefix[colon - 6] == '-';
+    if (dated ? !prefix.substr(point + 7).starts_with(": ") : !Contains("IWEF", prefix.substr(colon - 8, 1))) continue;
+    uint64_t month = 0, day = 0, hour = 0, minute = 0, second = 0, micros = 0;
+    if (ParseNumber(prefix.substr(colon - (dated ? 8 : 7), 2), month) &&
+        ParseNumber(prefix.substr(colon - 5, 2), day) && ParseNumber(prefix.substr(colon - 2, 2), hour) &&
+        ParseNumber(prefix.substr(colon + 1, 2), minute) &&
+        ParseNumber(prefix.substr(colon + 4, point - colon - 4), second) &&
+        ParseNumber(prefix.substr(point + 1, 6), micros)) {
+      return static_cast<int64_t>(((((month * 31 + day) * 24 + hour) * 60 + minute) * 60 + second) * 1'000'000 +
+                                  micros);
+    }
+  }
+  return std::nullopt;
+}
+
+void CleanPaste(std::string& text) {
+  static const RE2& colour = *new RE2(R"(\x1b\[[0-9;?]*[A-Za-z])", RE2::Latin1);
+  if (Contains(text, "\x1b")) RE2::GlobalReplace(&text, colour, "");
+  if (Contains(text, "\xc2\xa0")) text = absl::StrReplaceAll(text, {{"\xc2\xa0", " "}});
+  static const RE2& line_break = *new RE2(R"(<[bB][rR][ \t]*/?>(?:\r?\n)?)", RE2::Latin1);
+  if (Contains(text, "<br") || Contains(text, "<BR")) RE2::GlobalReplace(&text, line_break, "\n");
+  if (Contains(text, "&") || Contains(text, "\\_")) {
+    text = absl::StrReplaceAll(text, {{"&nbsp;", " "}, {"&lt;", "<"}, {"&gt;", ">"}, {"\\_", "_"}, {"\\*", "*"}});
+  }
+  Unwrap(text);
+}
+
+std::string_view FindRank(std::string_view prefix) {
+  // mpirun's mark may follow a time or a progress bar.
+  if (const size_t end = prefix.rfind("]<std"); end != std::string_view::npos) {
+    const size_t start = prefix.rfind('[', end);
+    if (start != std::string_view::npos) return prefix.substr(start, end + 1 - start);
+  }
+  // torchrun, MPICH, Ray, Slurm and pdsh, and Docker Compose.
+  static const RE2& mark =
+      *new RE2(R"(\[[\w/-]*[ \t]*\d+(?:,\d+)?\]|\([^()]*pid=\d+[^()]*\)|[\w.-]*\d(?::[ \t]+|[ \t]+\|))", RE2::Latin1);
+  prefix.remove_prefix(std::min(prefix.find_first_not_of(" \t>"), prefix.size()));
+  re2::StringPiece found;
+  if (!mark.Match({prefix.data(), prefix.size()}, 0, prefix.size(), RE2::ANCHOR_START, &found, 1)) return {};
+  return prefix.substr(0, found.size());
+}
+
+std::string_view FindThread(std::string_view prefix) {
+  const size_t bracket = prefix.find_last_not_of(' ');
+  if (bracket == std::string_view::npos || prefix[bracket] != ']') return {};
+  const size_t file = prefix.rfind(' ', bracket);
+  if (file == std::string_view::npos || file == 0) return {};
+  const std::string_view before = prefix.substr(0, file);
+  const size_t space = before.find_last_not_of("0123456789");
+  return space != std::string_view::npos && before[space] == ' ' ? before.substr(space + 1) : std::string_view();
+}
+
+std::optional<int64_t> RankNumber(std::string_view mark) {
+  if (mark.starts_with('(')) return std::nullopt;  // A process id.
+  constexpr std::string_view kDigits = "0123456789";
+  mark = mark.substr(0, mark.find_last_of(kDigits) + 1);
+  const std::string_view before = mark.substr(0, mark.find_last_not_of(kDigits) + 1);
+  // The digits that end a host's name are not a rank.
+  if (!before.empty() && !before.starts_with('[')) return std::nullopt;
+  int64_t rank = 0;
+  return absl::SimpleAtoi(ToAbsl(mark.substr(before.size())), &rank) ? std::optional(rank) : std::nullopt;
+}
+
+}  // namespace bfc

@@ -1,0 +1,29 @@
+// What follows from a trace's events alone, whatever allocator serves them.
+#ifndef BFC_TOOLS_CLI_READERS_TRACE_FACTS_H_
+#define BFC_TOOLS_CLI_READERS_TRACE_FACTS_H_
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tools/cli/readers/event_trace.h"
+
+namespace bfc {
+
+// What a trace needs of any allocator.
+struct TracePeak {
+  uint64_t bytes = 0;  // With each size rounded up to kMinAlignment.
+  uint64_t requested_bytes = 0;
+  uint64_t events = 0;  // How many of `trace.events` have run when `bytes` is first reached.
+};
+
+TracePeak FindPeak(const EventTrace& trace, const std::optional<TraceFailure>& extra_request = std::nullopt);
+
+// The events that allocated what is live once the first `events` have run, latest first.
+std::vector<uint64_t> LiveAllocations(const EventTrace& trace, uint64_t events);
+
+bool UsesSeveralStreams(const EventTrace& trace);
+
+}  // namespace bfc
+
+#endif  // BFC_TOOLS_CLI_READERS_TRACE_FACTS_H_

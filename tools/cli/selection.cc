@@ -1,0 +1,70 @@
+#include "tools/cli/selection.h"
+
+#include <algorithm>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "allocator/base/status_macros.h"
+#include "allocator/base/text.h"
+#include "tools/cli/console/console.h"
+#include "tools/cli/files.h"
+#include "tools/cli/readers/trace_facts.h"
+
+namespace bfc {
+namespace {
+
+uint64_t BytesUsed(const Record& record) {
+  if (record.trace) return FindPeak(*record.trace).bytes;
+  return record.stated_usage ? record.stated_usage->bytes_in_use : SumUsage(record.map).bytes_in_use;
+}
+
+}  // namespace
+
+absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& select) {
+  const Progress progress("Reading");
+  Input input;
+  BFC_ASSIGN_OR_RETURN(input.document, ReadDocument(path));
+  const std::vector<Record>& records = input.document.records;
+  for (size_t i = 0; i < records.size(); ++i) {
+    if (select.empty() || records[i].map.allocator_name == select) input.selected.push_back(i);
+  }
+  if (!input.selected.empty()) return input;
+  if (size_t number = 0; absl::SimpleAtoi(select, &number) && number < records.size()) {
+    input.selected.push_back(number);
+    return input;
+  }
+  return AboutFile(path,
+                   absl::NotFoundError(absl::StrCat("--select ", Quoted(select), " matches nothing; the file has ",
+                                                    ListRecords(input.document))));
+}
+
+size_t LargestRecord(const Input& input) {
+  size_t largest = input.selected.front();
+  if (input.selected.size() == 1) return largest;
+  uint64_t most = 0;
+  for (const size_t index : input.selected) {
+    if (const uint64_t bytes = BytesUsed(input.document.records[index]); bytes > most) {
+      most = bytes;
+      largest = index;
+    }
+  }
+  return largest;
+}
+
+std::string ListRecords(const Document& document) {
+  constexpr size_t kShown = 12;
+  std::string text;
+  for (size_t i = 0; i < std::min(document.records.size(), kShown); ++i) {
+    absl::StrAppend(&text, i == 0 ? "" : ", ", i, " ", Quoted(document.records[i].map.allocator_name));
+  }
+  if (document.records.size() > kShown) absl::StrAppend(&text, " and ", document.records.size() - kShown, " more");
+  return text;
+}
+
+std::string DescribeChoice(const Input& input, size_t chosen) {
+  if (input.selected.size() == 1) return "";
+  return absl::StrCat("This is number ", chosen, ", which uses the most memory. --select takes any of ",
+                      ListRecords(input.document), ".");
+}
+
+}  // namespace bfc
