@@ -7,18 +7,21 @@ bfc_library(
     deps = ["//allocator"],
 )
 
-# The C ABI, to link statically: #include "bfc/bfc.h".
+# The C ABI and the adapters, to link statically: #include "bfc/bfc.h".
 bfc_library(
     name = "bfc_c",
     visibility = ["//visibility:public"],
-    deps = ["//allocator/adapters:c_abi"],
+    deps = [
+        "//allocator/adapters:c_abi",
+        "//allocator/include:adapters",
+    ],
 )
 
 bfc_binary(
     name = "libbfc.so",
     linkopts = [
         "-Wl,--version-script=$(location //allocator/adapters:libbfc.lds)",
-        "-Wl,-soname,libbfc.so",
+        "-Wl,-soname,libbfc.so.0",
         # Thread-exit and fork handlers point into the library.
         "-Wl,-z,nodelete",
     ],
@@ -26,7 +29,40 @@ bfc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":bfc_c",
+        "//allocator/adapters:cxx_bridge_table",
         "//allocator/adapters:libbfc.lds",
+    ],
+)
+
+genrule(
+    name = "soname",
+    srcs = [":libbfc.so"],
+    outs = ["libbfc.so.0"],
+    cmd = "cp $< $@",
+)
+
+# The C ABI and the adapters over libbfc.so, for code that shares a process with other users of bfc.
+bfc_library(
+    name = "bfc_shared",
+    srcs = ["libbfc.so.0"],
+    visibility = ["//visibility:public"],
+    deps = ["//allocator/include:adapters"],
+)
+
+# The C++ library as it is installed. Its soname must change whenever a public struct's layout does.
+bfc_binary(
+    name = "libbfc_cxx.so.0",
+    linkopts = [
+        "-Wl,-soname,libbfc_cxx.so.0",
+        "-Wl,-rpath,$$ORIGIN",
+        # Protobuf's registry points into the library.
+        "-Wl,-z,nodelete",
+    ],
+    linkshared = True,
+    visibility = ["//tests/adapters:__pkg__"],
+    deps = [
+        ":bfc_shared",
+        "//allocator/adapters:cxx_bridge_calls",
     ],
 )
 

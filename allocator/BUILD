@@ -1,12 +1,23 @@
 load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
 
+exports_files(
+    ["messages.cc"],
+    visibility = ["//allocator/adapters:__pkg__"],
+)
+
 bfc_library(
     name = "pool",
     srcs = glob(
         ["*.cc"],
-        exclude = ["allocator.cc"],
+        exclude = [
+            "allocator.cc",
+            "messages.cc",
+        ],
     ),
-    hdrs = glob(["*.h"]),
+    hdrs = glob(
+        ["*.h"],
+        exclude = ["serialized.h"],
+    ),
     copts = HOT_COPTS,
     visibility = ["//allocator/adapters:__pkg__"],
     deps = [
@@ -34,12 +45,36 @@ bfc_library(
 )
 
 bfc_library(
-    name = "allocator",
+    name = "serialized",
+    hdrs = ["serialized.h"],
+    visibility = ["//allocator/adapters:__pkg__"],
+    deps = [
+        "//allocator/include:types",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+    ],
+)
+
+bfc_library(
+    name = "without_messages",
     srcs = ["allocator.cc"],
     copts = HOT_COPTS,
-    visibility = ["//:__pkg__"],
+    local_defines = ["BFC_INTERNAL_NO_PROTOBUF"],
+    visibility = ["//allocator/adapters:__pkg__"],
     deps = [
         ":pool",
+        ":serialized",
+        "//allocator/include:without_messages",
+    ],
+)
+
+bfc_library(
+    name = "allocator",
+    srcs = ["messages.cc"],
+    visibility = ["//:__pkg__"],
+    deps = [
+        ":serialized",
+        ":without_messages",
         "//allocator/include:allocator",
     ],
 )

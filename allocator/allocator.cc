@@ -1,4 +1,4 @@
-// BfcAllocator: the public face of Pool.
+// BfcAllocator: the public face of Pool. messages.cc has the methods that need protobuf.
 #include "bfc/allocator.h"
 
 #include <array>
@@ -10,6 +10,7 @@
 #include "allocator/dump/dump_writer.h"
 #include "allocator/option_table.h"
 #include "allocator/pool.h"
+#include "allocator/serialized.h"
 #include "allocator/survey.h"
 
 namespace bfc {
@@ -93,28 +94,7 @@ absl::StatusOr<size_t> BfcAllocator::Trim() { return pool_->Trim(); }
 
 absl::Status BfcAllocator::GrantPeerAccess(int device) { return pool_->GrantPeerAccess(device); }
 
-proto::MemoryDump BfcAllocator::RecordMemoryMap() const {
-  return ToMemoryDump(TakeMap(pool_->state(), pool_->config()));
-}
-
 absl::Status BfcAllocator::DumpMemoryMap(const std::string& path) const { return pool_->DumpMemoryMap(path); }
-
-absl::Status BfcAllocator::StartTrace(const proto::TraceOpts& options) {
-  return pool_->StartTrace({.parts = {.steps = options.use_step_profiler(),
-                                      .labels = options.use_kernel_profiler(),
-                                      .work = options.use_extended_profiler(),
-                                      .streams = options.use_gpu_profiler(),
-                                      .stacks = options.use_sample_profiler()},
-                            .seconds = options.duration()});
-}
-
-absl::StatusOr<proto::XSpace> BfcAllocator::StopTrace() {
-  proto::XSpace space;
-  BFC_RETURN_IF_ERROR(pool_->StopTrace([&space](const std::string& bytes) {
-    return space.ParseFromString(bytes) ? absl::OkStatus() : absl::InternalError("the trace is not a valid XSpace");
-  }));
-  return space;
-}
 
 absl::Status BfcAllocator::StopTrace(const std::string& path) { return pool_->StopTrace(path); }
 
@@ -127,6 +107,14 @@ Growth BfcAllocator::growth() const { return pool_->config().growth; }
 absl::StatusOr<std::shared_ptr<Backing>> MakeBacking(const Options& options) {
   BFC_ASSIGN_OR_RETURN(const Options complete, CompleteOptions(options));
   return OpenBacking(complete);
+}
+
+std::string SerializeMemoryMap(const Pool& pool) { return SerializeMemoryDump(TakeMap(pool.state(), pool.config())); }
+
+absl::Status StartPoolTrace(Pool& pool, TraceParts parts, double seconds) { return pool.StartTrace({parts, seconds}); }
+
+absl::Status StopPoolTrace(Pool& pool, absl::FunctionRef<absl::Status(const std::string&)> deliver) {
+  return pool.StopTrace(deliver);
 }
 
 }  // namespace bfc

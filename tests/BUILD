@@ -93,5 +93,6 @@ bfc_test(
         ":test_util",
         "//:bfc_c",
         "//allocator/trace:recording",
+        "//allocator/trace:xspace_reader",
     ],
 )

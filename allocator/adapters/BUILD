@@ -4,6 +4,11 @@ package(default_visibility = ["//:__pkg__"])
 
 exports_files(["libbfc.lds"])
 
+exports_files(
+    ["libbfc.symbols"],
+    visibility = ["//tests/adapters:__pkg__"],
+)
+
 bfc_library(
     name = "c_abi",
     srcs = [
@@ -21,6 +26,42 @@ bfc_library(
         "//allocator/include:types",
         "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/status",
+    ],
+    alwayslink = True,
+)
+
+bfc_library(
+    name = "cxx_bridge",
+    hdrs = ["cxx_bridge.h"],
+    deps = [
+        "//allocator:serialized",
+        "//allocator/include:c",
+        "//allocator/include:without_messages",
+        "@com_google_absl//absl/base:config",
+    ],
+)
+
+bfc_library(
+    name = "cxx_bridge_table",
+    srcs = ["cxx_bridge_table.cc"],
+    local_defines = ["BFC_INTERNAL_NO_PROTOBUF"],
+    deps = [
+        ":cxx_bridge",
+        "//allocator:pool",
+        "//allocator:without_messages",
+    ],
+    alwayslink = True,
+)
+
+bfc_library(
+    name = "cxx_bridge_calls",
+    srcs = [
+        "cxx_bridge_calls.cc",
+        "//allocator:messages.cc",
+    ],
+    deps = [
+        ":cxx_bridge",
+        "//allocator/include:allocator",
     ],
     alwayslink = True,
 )

@@ -12,9 +12,7 @@ bfc_library(
     deps = [
         "//allocator/base",
         "//allocator/include:types",
-        "//proto:memory_dump",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
-        "@com_google_protobuf//:protobuf",
     ],
 )

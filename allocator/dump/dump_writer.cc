@@ -1,132 +1,142 @@
+// The field numbers are those of proto/memory_dump.proto, against which the tests read every one back.
 #include "allocator/dump/dump_writer.h"
 
+#include "allocator/base/wire_writer.h"
 #include "allocator/dump/usage.h"
-#include "google/protobuf/io/coded_stream.h"
-#include "google/protobuf/io/zero_copy_stream_impl.h"
 
 namespace bfc {
 namespace {
 
-// Sets every field, so that one message can serve chunk after chunk.
-void FillChunk(const MemoryMap& map, const MapChunk& chunk, proto::MemChunk& out) {
+void WriteChunk(const MemoryMap& map, const MapChunk& chunk, WireWriter& out) {
   const bool live = chunk.state == ChunkState::kLive;
-  out.set_address(chunk.address);
-  out.set_size(chunk.size);
-  out.set_requested_size(chunk.requested_size);
-  out.set_bin(live ? -1 : DumpBinOf(chunk.size));
-  out.set_op_name(map.owners[chunk.owner]);
-  out.set_freed_at_count(live ? 0 : chunk.action_count);
-  out.set_action_count(live ? chunk.action_count : 0);
-  out.set_in_use(live);
-  out.set_step_id(chunk.step);
-  out.set_hold(chunk.state == ChunkState::kPending     ? proto::MemChunk::HOLD_STREAM
-               : chunk.state == ChunkState::kGraphHeld ? proto::MemChunk::HOLD_GRAPH
-                                                       : proto::MemChunk::HOLD_NONE);
+  out.Message({3, "chunk"}, [&] {
+    out.Integer({1, "address"}, chunk.address);
+    out.Integer({2, "size"}, chunk.size);
+    out.Integer({3, "requested_size"}, chunk.requested_size);
+    out.Integer({4, "bin"}, live ? UINT64_MAX : DumpBinOf(chunk.size));
+    out.Text({5, "op_name"}, map.owners[chunk.owner]);
+    out.Integer({6, "freed_at_count"}, live ? 0 : chunk.action_count);
+    out.Integer({7, "action_count"}, live ? chunk.action_count : 0);
+    out.Integer({8, "in_use"}, live);
+    out.Integer({9, "step_id"}, chunk.step);
+    constexpr uint64_t kHoldStream = 1, kHoldGraph = 2;
+    if (chunk.state == ChunkState::kPending) out.Integer({1000, "hold"}, kHoldStream);
+    if (chunk.state == ChunkState::kGraphHeld) out.Integer({1000, "hold"}, kHoldGraph);
+  });
 }
 
-void FillStats(const MemoryMap& map, proto::MemAllocatorStats& out) {
-  const Usage usage = SumUsage(map);
-  out.set_num_allocs(map.num_allocs);
-  out.set_bytes_in_use(usage.bytes_in_use);
-  out.set_peak_bytes_in_use(map.peak_bytes_in_use);
-  out.set_largest_alloc_size(map.largest_alloc_size);
-  out.set_fragmentation_metric(static_cast<float>(usage.fragmentation()));
-  out.set_pool_bytes(usage.pool_bytes());
-  out.set_peak_pool_bytes(map.peak_pool_bytes);
-  out.set_largest_free_block_bytes(usage.largest_free_bytes);
-  out.set_pending_bytes(usage.pending_bytes + usage.graph_bytes);
-}
-
-void FillFailure(const FailedRequest& request, proto::FailedRequest& out) {
-  out.set_requested_bytes(request.requested_bytes);
-  out.set_rounded_bytes(request.rounded_bytes);
-  out.set_alignment(request.alignment);
-  out.set_op_name(request.owner);
-  out.set_step_id(request.step);
-  out.set_backing_refused(request.backing_refused);
-  out.set_backing_error(request.backing_error);
-  out.set_during_capture(request.during_capture);
-}
-
-void FillHeader(const MapHeader& header, proto::MemoryDump& dump) {
-  dump.set_format_version(kDumpFormatVersion);
-  dump.set_allocator_name(header.allocator_name);
-  if (header.failure) FillFailure(*header.failure, *dump.mutable_failed_request());
-  if (header.limit_bytes) dump.set_limit_bytes(*header.limit_bytes);
-  dump.set_headroom_bytes(header.headroom_bytes);
-  dump.set_page_bytes(header.page_bytes);
-  dump.set_backing(header.backing);
-  dump.set_growth(header.growth);
-  dump.set_split(header.split);
-  dump.set_action_count(header.action_count);
-  if (header.device) {
-    proto::DeviceTotals& device = *dump.mutable_device();
-    device.set_total_bytes(header.device->total_bytes);
-    device.set_free_bytes(header.device->free_bytes);
-    if (header.device_ordinal) device.set_ordinal(*header.device_ordinal);
-  }
-  if (header.process) {
-    proto::Process& process = *dump.mutable_process();
-    process.set_host(header.process->host);
-    process.set_pid(header.process->pid);
-    if (header.process->rank) process.set_rank(*header.process->rank);
-    process.set_unix_micros(header.process->unix_micros);
-  }
-}
-
-proto::MemoryDump AllButChunks(const MemoryMap& map) {
-  proto::MemoryDump dump;
-  FillHeader(map, dump);
-  FillStats(map, *dump.mutable_stats());
+void WriteBins(const MemoryMap& map, WireWriter& out) {
+  uint64_t number = 0;
   for (const BinUsage& bin : SumBins(map)) {
-    proto::BinSummary& out = *dump.add_bin_summary();
-    out.set_bin(dump.bin_summary_size() - 1);
-    out.set_total_bytes_in_use(bin.bytes_in_use);
-    out.set_total_bytes_in_bin(bin.bytes);
-    out.set_total_chunks_in_use(bin.chunks_in_use);
-    out.set_total_chunks_in_bin(bin.chunks);
+    out.Message({2, "bin_summary"}, [&] {
+      out.Integer({1, "bin"}, number++);
+      out.Integer({2, "total_bytes_in_use"}, bin.bytes_in_use);
+      out.Integer({3, "total_bytes_in_bin"}, bin.bytes);
+      out.Integer({4, "total_chunks_in_use"}, bin.chunks_in_use);
+      out.Integer({5, "total_chunks_in_bin"}, bin.chunks);
+    });
   }
-  for (const AddressRange& region : map.regions) {
-    proto::Region& out = *dump.add_region();
-    out.set_address(region.address);
-    out.set_size(region.bytes);
+}
+
+void WriteStats(const MemoryMap& map, WireWriter& out) {
+  const Usage usage = SumUsage(map);
+  out.Message({5, "stats"}, [&] {
+    out.Integer({1, "num_allocs"}, map.num_allocs);
+    out.Integer({2, "bytes_in_use"}, usage.bytes_in_use);
+    out.Integer({3, "peak_bytes_in_use"}, map.peak_bytes_in_use);
+    out.Integer({4, "largest_alloc_size"}, map.largest_alloc_size);
+    out.Float({5, "fragmentation_metric"}, static_cast<float>(usage.fragmentation()));
+    out.Integer({1000, "pool_bytes"}, usage.pool_bytes());
+    out.Integer({1001, "peak_pool_bytes"}, map.peak_pool_bytes);
+    out.Integer({1002, "largest_free_block_bytes"}, usage.largest_free_bytes);
+    out.Integer({1003, "pending_bytes"}, usage.pending_bytes + usage.graph_bytes);
+  });
+}
+
+void WriteFailure(const FailedRequest& request, WireWriter& out) {
+  out.Message({1001, "failed_request"}, [&] {
+    out.Integer({1, "requested_bytes"}, request.requested_bytes);
+    out.Integer({2, "rounded_bytes"}, request.rounded_bytes);
+    out.Integer({3, "alignment"}, request.alignment);
+    out.Text({4, "op_name"}, request.owner);
+    out.Integer({5, "step_id"}, request.step);
+    out.Integer({6, "backing_refused"}, request.backing_refused);
+    out.Text({7, "backing_error"}, request.backing_error);
+    out.Integer({8, "during_capture"}, request.during_capture);
+  });
+}
+
+void WriteSurroundings(const MapHeader& header, WireWriter& out) {
+  if (const auto& device = header.device) {
+    out.Message({1004, "device"}, [&] {
+      out.Integer({1, "total_bytes"}, device->total_bytes);
+      out.Integer({2, "free_bytes"}, device->free_bytes);
+      if (header.device_ordinal) out.PresentInteger({3, "ordinal"}, *header.device_ordinal);
+    });
   }
+  if (const auto& process = header.process) {
+    out.Message({1005, "process"}, [&] {
+      out.Text({1, "host"}, process->host);
+      out.Integer({2, "pid"}, process->pid);
+      if (process->rank) out.PresentInteger({3, "rank"}, *process->rank);
+      out.Integer({4, "unix_micros"}, process->unix_micros);
+    });
+  }
+}
+
+// A parser takes fields in any order. With the chunks last, a reader can tell that a file is cut short.
+void WriteAllButChunks(const MemoryMap& map, WireWriter& out) {
+  out.Text({1, "allocator_name"}, map.allocator_name);
+  WriteBins(map, out);
   for (const Snapshot& snapshot : map.history.snapshots) {
-    proto::SnapShot& out = *dump.add_snap_shot();
-    out.set_action_count(snapshot.action_count);
-    out.set_size(snapshot.bytes_in_use);
+    out.Message({4, "snap_shot"}, [&] {
+      out.Integer({1, "action_count"}, snapshot.action_count);
+      out.Integer({2, "size"}, snapshot.bytes_in_use);
+    });
   }
-  dump.set_snap_shots_overwritten(map.history.overwritten);
-  return dump;
+  WriteStats(map, out);
+  out.Integer({1000, "format_version"}, kDumpFormatVersion);
+  if (map.failure) WriteFailure(*map.failure, out);
+  if (map.limit_bytes) out.PresentInteger({1002, "limit_bytes"}, *map.limit_bytes);
+  for (const AddressRange& region : map.regions) {
+    out.Message({1003, "region"}, [&] {
+      out.Integer({1, "address"}, region.address);
+      out.Integer({2, "size"}, region.bytes);
+    });
+  }
+  WriteSurroundings(map, out);
+  out.Text({1006, "backing"}, map.backing);
+  out.Text({1007, "growth"}, map.growth);
+  out.Text({1008, "split"}, map.split);
+  out.Integer({1009, "headroom_bytes"}, map.headroom_bytes);
+  out.Integer({1010, "page_bytes"}, map.page_bytes);
+  out.Integer({1011, "action_count"}, map.action_count);
+  out.Integer({1012, "snap_shots_overwritten"}, map.history.overwritten);
 }
 
 }  // namespace
 
-proto::MemoryDump ToMemoryDump(const MemoryMap& map) {
-  proto::MemoryDump dump = AllButChunks(map);
-  dump.mutable_chunk()->Reserve(static_cast<int>(map.chunks.size()));
-  for (const MapChunk& chunk : map.chunks) FillChunk(map, chunk, *dump.add_chunk());
-  return dump;
+std::string SerializeMemoryDump(const MemoryMap& map) {
+  std::string bytes;
+  WireWriter out(bytes);
+  WriteAllButChunks(map, out);
+  for (const MapChunk& chunk : map.chunks) WriteChunk(map, chunk, out);
+  return bytes;
 }
 
 absl::Status WriteMemoryDump(const MemoryMap& map, const std::string& path, FileAccess access) {
   return WriteFileAtomically(path, access, [&map](int fd) {
-    constexpr int kBufferBytes = 256 << 10;
-    constexpr uint32_t kLengthDelimited = 2;
-    google::protobuf::io::FileOutputStream file(fd, kBufferBytes);
-    {
-      // A parser takes fields in any order, so the chunks can follow the rest.
-      google::protobuf::io::CodedOutputStream out(&file);
-      AllButChunks(map).SerializeToCodedStream(&out);
-      proto::MemChunk message;
-      for (const MapChunk& chunk : map.chunks) {
-        FillChunk(map, chunk, message);
-        out.WriteTag(proto::MemoryDump::kChunkFieldNumber << 3 | kLengthDelimited);
-        out.WriteVarint64(message.ByteSizeLong());
-        message.SerializeWithCachedSizes(&out);
-      }
+    constexpr size_t kBufferBytes = 256 << 10;
+    std::string buffer;
+    WireWriter out(buffer);
+    WriteAllButChunks(map, out);
+    for (const MapChunk& chunk : map.chunks) {
+      WriteChunk(map, chunk, out);
+      if (buffer.size() < kBufferBytes) continue;
+      if (const int error = WriteAll(fd, buffer)) return error;
+      buffer.clear();
     }
-    return file.Flush() ? 0 : file.GetErrno();
+    return WriteAll(fd, buffer);
   });
 }
 

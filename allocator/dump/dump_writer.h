@@ -8,15 +8,14 @@
 #include "absl/status/status.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/dump/memory_map.h"
-#include "bfc/proto/memory_dump.pb.h"
 
 namespace bfc {
 
 inline constexpr uint32_t kDumpFormatVersion = 1;
 
-proto::MemoryDump ToMemoryDump(const MemoryMap& map);
+std::string SerializeMemoryDump(const MemoryMap& map);
 
-// Streams the chunks, so it is faster and smaller than serialising ToMemoryDump's result.
+// Streams the chunks, so it needs little memory.
 absl::Status WriteMemoryDump(const MemoryMap& map, const std::string& path, FileAccess access);
 
 }  // namespace bfc

@@ -28,10 +28,20 @@ bfc_library(
 )
 
 bfc_library(
-    name = "allocator",
+    name = "without_messages",
     hdrs = ["bfc/allocator.h"],
+    deps = [":types"],
+)
+
+bfc_library(
+    name = "allocator",
+    visibility = [
+        "//allocator:__subpackages__",
+        "//tests/adapters:__pkg__",
+    ],
     deps = [
-        ":types",
+        ":c",
+        ":without_messages",
         "//proto:memory_dump",
         "//proto:trace_opts",
         "//proto:xplane",
@@ -42,4 +52,19 @@ bfc_library(
     name = "c",
     hdrs = ["bfc/bfc.h"],
     includes = ["."],
+)
+
+# Header-only, over the C ABI. The CUDA ones need the toolkit's headers from whoever includes them.
+bfc_library(
+    name = "adapters",
+    hdrs = [
+        "bfc/allocator_ref.h",
+        "bfc/buffer.h",
+        "bfc/cccl.h",
+        "bfc/current_device.h",
+        "bfc/pmr.h",
+        "bfc/thrust.h",
+    ],
+    visibility = ["//:__pkg__"],
+    deps = [":c"],
 )

@@ -5,7 +5,10 @@ package(default_visibility = ["//:above_allocator"])
 bfc_library(
     name = "xspace_reader",
     srcs = ["xspace_reader.cc"],
-    hdrs = ["xspace_reader.h"],
+    hdrs = [
+        "xspace_reader.h",
+        "xvalue.h",
+    ],
     deps = [
         "//allocator/base",
         "//proto:xplane",
@@ -27,16 +30,14 @@ bfc_library(
     hdrs = [
         "memory_events.h",
         "xspace_builder.h",
+        "xvalue.h",
     ],
     deps = [
-        ":xspace_reader",
         "//allocator/base",
-        "//proto:xplane",
         "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
-        "@com_google_protobuf//:protobuf",
     ],
 )
 

@@ -1,3 +1,4 @@
+// The field numbers are those of proto/xplane.proto, against which the tests read every one back.
 #include "allocator/trace/xspace_builder.h"
 
 #include <algorithm>
@@ -5,69 +6,52 @@
 
 #include "absl/strings/str_cat.h"
 #include "allocator/base/text.h"
-#include "google/protobuf/io/coded_stream.h"
 
 namespace bfc {
-namespace {
 
-// Messages merge when their bytes are joined, so a repeated field can be written one element at a time.
-void AppendFieldHeader(int field, uint64_t bytes, std::string& out) {
-  using Coded = google::protobuf::io::CodedOutputStream;
-  constexpr uint32_t kLengthDelimited = 2;
-  uint8_t header[16];
-  const uint8_t* end =
-      Coded::WriteVarint64ToArray(bytes, Coded::WriteTagToArray(field << 3 | kLengthDelimited, header));
-  out.append(reinterpret_cast<const char*>(header), end - header);
+int64_t XPlaneBuilder::Names::Id(std::string_view name) {
+  if (const auto found = ids_.find(name); found != ids_.end()) return found->second;
+  names_.emplace_back(name);
+  return ids_[names_.back()] = static_cast<int64_t>(names_.size());
 }
 
-template <typename Map>
-int64_t Intern(std::string_view name, absl::flat_hash_map<std::string_view, int64_t>& ids, Map& metadata) {
-  if (const auto found = ids.find(name); found != ids.end()) return found->second;
-  const auto id = static_cast<int64_t>(ids.size()) + 1;
-  auto& entry = metadata[id];
-  entry.set_id(id);
-  entry.set_name(std::string(name));
-  return ids[entry.name()] = id;
-}
-
-}  // namespace
-
-XPlaneBuilder::XPlaneBuilder(int64_t id, std::string_view name) {
-  plane_.set_id(id);
-  plane_.set_name(std::string(name));
-}
-
-int64_t XPlaneBuilder::EventId(std::string_view name) {
-  return Intern(name, event_ids_, *plane_.mutable_event_metadata());
-}
-
-int64_t XPlaneBuilder::StatId(std::string_view name) {
-  return Intern(name, stat_ids_, *plane_.mutable_stat_metadata());
-}
-
-void XPlaneBuilder::Fill(const NamedStat& stat, proto::XStat& out) {
-  out.set_metadata_id(StatId(stat.name));
-  if (const auto* number = std::get_if<int64_t>(&stat.value)) {
-    out.set_int64_value(*number);
-  } else if (const auto* text = std::get_if<std::string_view>(&stat.value)) {
-    stat.by_reference ? out.set_ref_value(StatId(*text)) : out.set_str_value(text->data(), text->size());
-  } else if (const auto* count = std::get_if<uint64_t>(&stat.value)) {
-    out.set_uint64_value(*count);
-  } else if (const auto* real = std::get_if<double>(&stat.value)) {
-    out.set_double_value(*real);
-  } else {
-    const std::string_view bytes = std::get<XBytes>(stat.value).bytes;
-    out.set_bytes_value(bytes.data(), bytes.size());
+void XPlaneBuilder::Names::Write(WireField map, WireWriter& out) const {
+  for (size_t id = 1; id <= names_.size(); ++id) {
+    out.Message(map, [&] {
+      out.Integer({1, "key"}, id);
+      out.Message({2, "value"}, [&] {
+        out.Integer({1, "id"}, id);
+        out.Text({2, "name"}, names_[id - 1]);
+      });
+    });
   }
+}
+
+void XPlaneBuilder::WriteStat(WireField field, const NamedStat& stat, WireWriter& out) {
+  if (std::holds_alternative<std::monostate>(stat.value)) return;
+  out.Message(field, [&] {
+    out.Integer({1, "metadata_id"}, stat_names_.Id(stat.name));
+    if (const auto* number = std::get_if<int64_t>(&stat.value)) {
+      out.PresentInteger({4, "int64_value"}, *number);
+    } else if (const auto* text = std::get_if<std::string_view>(&stat.value)) {
+      stat.by_reference ? out.PresentInteger({7, "ref_value"}, stat_names_.Id(*text))
+                        : out.PresentText({5, "str_value"}, *text);
+    } else if (const auto* count = std::get_if<uint64_t>(&stat.value)) {
+      out.PresentInteger({3, "uint64_value"}, *count);
+    } else if (const auto* real = std::get_if<double>(&stat.value)) {
+      out.PresentDouble({2, "double_value"}, *real);
+    } else {
+      out.PresentText({6, "bytes_value"}, std::get<XBytes>(stat.value).bytes);
+    }
+  });
 }
 
 void XPlaneBuilder::SetStat(const NamedStat& stat) {
   if (std::holds_alternative<std::monostate>(stat.value)) return;
-  const int64_t id = StatId(stat.name);
-  for (proto::XStat& earlier : *plane_.mutable_stats()) {
-    if (earlier.metadata_id() == id) return Fill(stat, earlier);
-  }
-  Fill(stat, *plane_.add_stats());
+  std::string& bytes = stats_[stat_names_.Id(stat.name)];
+  bytes.clear();
+  WireWriter out(bytes);
+  WriteStat({6, "stats"}, stat, out);
 }
 
 XPlaneBuilder::Line* XPlaneBuilder::LineFor(std::string_view name, int64_t start_ps, int64_t end_ps) {
@@ -94,23 +78,38 @@ void XPlaneBuilder::AddEvent(std::string_view line_name, std::string_view name, 
   if (duration_ps != 0) line.open_ends.push_back(offset_ps + duration_ps);
   line.end_ps = std::max(line.end_ps, offset_ps + duration_ps);
 
-  scratch_.Clear();
-  scratch_.set_metadata_id(EventId(name));
-  scratch_.set_offset_ps(offset_ps);
-  scratch_.set_duration_ps(duration_ps);
-  for (const NamedStat& stat : stats) {
-    if (!std::holds_alternative<std::monostate>(stat.value)) Fill(stat, *scratch_.add_stats());
-  }
-  if (hidden_ps != 0) Fill({"true_duration_ps", hidden_ps}, *scratch_.add_stats());
-  const size_t bytes = scratch_.ByteSizeLong();
-  AppendFieldHeader(proto::XLine::kEventsFieldNumber, bytes, line.events);
-  line.events.resize(line.events.size() + bytes);
-  scratch_.SerializeWithCachedSizesToArray(reinterpret_cast<uint8_t*>(line.events.data() + line.events.size() - bytes));
+  WireWriter out(line.events);
+  out.Message({4, "events"}, [&] {
+    out.Integer({1, "metadata_id"}, event_names_.Id(name));
+    out.PresentInteger({2, "offset_ps"}, offset_ps);
+    out.Integer({3, "duration_ps"}, duration_ps);
+    for (const NamedStat& stat : stats) WriteStat({4, "stats"}, stat, out);
+    if (hidden_ps != 0) WriteStat({4, "stats"}, {"true_duration_ps", hidden_ps}, out);
+  });
+}
+
+std::string XPlaneBuilder::AllButLines() const {
+  std::string bytes;
+  WireWriter out(bytes);
+  out.Integer({1, "id"}, id_);
+  out.Text({2, "name"}, name_);
+  event_names_.Write({4, "event_metadata"}, out);
+  stat_names_.Write({5, "stat_metadata"}, out);
+  for (const auto& [id, stat] : stats_) bytes += stat;
+  return bytes;
+}
+
+void XSpaceBuilder::AddWarning(const std::string& warning) {
+  WireWriter(all_but_planes_).PresentText({3, "warnings"}, warning);
+}
+
+void XSpaceBuilder::AddHostname(const std::string& hostname) {
+  WireWriter(all_but_planes_).PresentText({4, "hostnames"}, hostname);
 }
 
 XPlaneBuilder& XSpaceBuilder::Plane(std::string_view name) {
   for (XPlaneBuilder& plane : planes_) {
-    if (plane.plane_.name() == name) return plane;
+    if (plane.name_ == name) return plane;
   }
   return planes_.emplace_back(planes_.size() + 1, name);
 }
@@ -121,26 +120,27 @@ absl::StatusOr<std::string> XSpaceBuilder::Finish() && {
   for (XPlaneBuilder& plane : planes_) {
     const size_t first = parts.size();
     parts.emplace_back();
-    parts.push_back(plane.plane_.SerializeAsString());
+    parts.push_back(plane.AllButLines());
     int64_t id = 1000;  // On a device's plane, XProf merges some lines with small ids into others.
     for (XPlaneBuilder::Line& line : plane.lines_) {
-      proto::XLine head;
-      head.set_id(++id);
-      head.set_display_id(id);
-      head.set_name(line.name);
-      head.set_timestamp_ns(timestamp_ns_);
-      head.set_duration_ps(line.end_ps);
-      AppendFieldHeader(proto::XPlane::kLinesFieldNumber, head.ByteSizeLong() + line.events.size(), parts.back());
-      head.AppendToString(&parts.back());
+      std::string head;
+      WireWriter out(head);
+      out.Integer({1, "id"}, ++id);
+      out.Text({2, "name"}, line.name);
+      out.Integer({3, "timestamp_ns"}, timestamp_ns_);
+      out.Integer({9, "duration_ps"}, line.end_ps);
+      out.Integer({10, "display_id"}, id);
+      WireWriter(parts.back()).Header({3, "lines"}, head.size() + line.events.size());
+      parts.back() += head;
       parts.push_back(std::move(line.events));
       parts.emplace_back();
     }
     uint64_t bytes = 0;
     for (size_t i = first; i < parts.size(); ++i) bytes += parts[i].size();
-    AppendFieldHeader(proto::XSpace::kPlanesFieldNumber, bytes, parts[first]);
+    WireWriter(parts[first]).Header({1, "planes"}, bytes);
     total += parts[first].size() + bytes;
   }
-  total += parts.emplace_back(space_.SerializeAsString()).size();
+  total += parts.emplace_back(std::move(all_but_planes_)).size();
   if (total > kLargestXSpace) {
     return absl::OutOfRangeError(absl::StrCat("the XSpace would take ", FormatBytes(total), ", over protobuf's 2 GiB"));
   }

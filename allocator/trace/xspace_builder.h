@@ -7,6 +7,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,8 +15,8 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "allocator/trace/xspace_reader.h"
-#include "bfc/proto/xplane.pb.h"
+#include "allocator/base/wire_writer.h"
+#include "allocator/trace/xvalue.h"
 
 namespace bfc {
 
@@ -32,7 +33,7 @@ struct NamedStat {
 
 class XPlaneBuilder {
  public:
-  XPlaneBuilder(int64_t id, std::string_view name);
+  XPlaneBuilder(int64_t id, std::string_view name) : id_(id), name_(name) {}
 
   // Replaces an earlier stat of the same name.
   void SetStat(const NamedStat& stat);
@@ -53,21 +54,31 @@ class XPlaneBuilder {
     int64_t end_ps = 0;
   };
 
+  // A plane's metadata of one kind. Ids count from 1.
+  class Names {
+   public:
+    int64_t Id(std::string_view name);
+    void Write(WireField map, WireWriter& out) const;
+
+   private:
+    std::deque<std::string> names_;
+    absl::flat_hash_map<std::string_view, int64_t> ids_;  // The keys view `names_`.
+  };
+
   static constexpr size_t kMostLinesOfAName = 8;
 
   // Null if the event fits on no line.
   Line* LineFor(std::string_view name, int64_t start_ps, int64_t end_ps);
-  int64_t EventId(std::string_view name);
-  int64_t StatId(std::string_view name);
-  void Fill(const NamedStat& stat, proto::XStat& out);
+  void WriteStat(WireField field, const NamedStat& stat, WireWriter& out);
+  std::string AllButLines() const;
 
-  proto::XPlane plane_;  // Without its lines.
-  proto::XEvent scratch_;
+  const int64_t id_;
+  const std::string name_;
+  Names event_names_;
+  Names stat_names_;
+  std::map<int64_t, std::string> stats_;  // By id. Serialised, each with its tag.
   std::deque<Line> lines_;
-  // The keys view the names in `lines_` and `plane_`.
-  absl::flat_hash_map<std::string_view, std::vector<Line*>> lines_by_name_;
-  absl::flat_hash_map<std::string_view, int64_t> event_ids_;
-  absl::flat_hash_map<std::string_view, int64_t> stat_ids_;
+  absl::flat_hash_map<std::string_view, std::vector<Line*>> lines_by_name_;  // The keys view `lines_`.
 };
 
 class XSpaceBuilder {
@@ -77,15 +88,15 @@ class XSpaceBuilder {
 
   // Makes the plane on first use.
   XPlaneBuilder& Plane(std::string_view name);
-  void AddWarning(const std::string& warning) { space_.add_warnings(warning); }
-  void AddHostname(const std::string& hostname) { space_.add_hostnames(hostname); }
+  void AddWarning(const std::string& warning);
+  void AddHostname(const std::string& hostname);
 
   // The serialised XSpace, or an error if it is over kLargestXSpace.
   absl::StatusOr<std::string> Finish() &&;
 
  private:
   const int64_t timestamp_ns_;
-  proto::XSpace space_;  // Without its planes.
+  std::string all_but_planes_;  // Serialised.
   std::deque<XPlaneBuilder> planes_;
 };
 

@@ -9,11 +9,11 @@
 #include <optional>
 #include <string_view>
 #include <utility>
-#include <variant>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
+#include "allocator/trace/xvalue.h"
 #include "bfc/proto/xplane.pb.h"
 
 namespace bfc {
@@ -23,14 +23,6 @@ bool LooksLikeXSpace(std::string_view bytes);
 
 // An error gives the offset of the part that could not be read.
 absl::StatusOr<proto::XSpace> ParseXSpace(std::string_view bytes);
-
-struct XBytes {
-  std::string_view bytes;
-  friend bool operator==(const XBytes&, const XBytes&) = default;
-};
-
-// A reference to a string is that string. The first alternative is for a stat that is absent or has no value.
-using XValue = std::variant<std::monostate, double, uint64_t, int64_t, std::string_view, XBytes>;
 
 // Writers choose either kind of integer for the same stat. A negative value is given in two's complement.
 std::optional<uint64_t> AsInteger(const XValue& value);

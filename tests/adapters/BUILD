@@ -10,3 +10,41 @@ bfc_test(
         "//tests:test_util",
     ],
 )
+
+bfc_test(
+    name = "host_adapters_test",
+    srcs = ["host_adapters_test.cc"],
+    deps = [
+        "//:bfc_c",
+        "//tests:test_util",
+    ],
+)
+
+EXPORTS = [
+    "//:libbfc.so",
+    "//:libbfc_cxx.so.0",
+    "//allocator/adapters:libbfc.symbols",
+]
+
+sh_test(
+    name = "exports_test",
+    size = "small",
+    srcs = ["exports_test.sh"],
+    args = ["$(rootpath %s)" % label for label in EXPORTS],
+    data = EXPORTS,
+    tags = ["nosan"],
+)
+
+bfc_test(
+    name = "bridge_test",
+    srcs = [
+        "bridge_test.cc",
+        "//:libbfc_cxx.so.0",
+    ],
+    data = ["//:libbfc.so"],
+    tags = ["nosan"],
+    deps = [
+        "//:bfc_shared",
+        "//allocator/include:allocator",
+    ],
+)

@@ -1,6 +1,7 @@
 // MemoryDumps, XSpace profiles, Perfetto traces and PyTorch snapshots.
 #include "allocator/dump/dump_writer.h"
 #include "allocator/trace/xspace_reader.h"
+#include "bfc/proto/memory_dump.pb.h"
 #include "tests/readers/test_support.h"
 
 namespace bfc {
@@ -31,7 +32,8 @@ TEST(MemoryDump, KeepsEveryFieldThroughTheWriter) {
   ASSERT_TRUE(WriteMemoryDump(record.map, path, FileAccess::kUsual).ok());
   proto::MemoryDump original;
   ASSERT_TRUE(original.ParseFromString(Fixture("dump.pb")));
-  proto::MemoryDump copy = ToMemoryDump(Checked(ReadDocument(path)).records[0].map);
+  proto::MemoryDump copy;
+  ASSERT_TRUE(copy.ParseFromString(SerializeMemoryDump(Checked(ReadDocument(path)).records[0].map)));
   EXPECT_EQ(copy.stats().peak_bytes_in_use(), 4096);
   // The writer derives these from the chunks.
   for (proto::MemoryDump* dump : {&original, &copy}) {

@@ -2,9 +2,11 @@
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":cuda_headers.bzl", "cuda_headers")
+load(":offline_rules.bzl", "offline_rules")
 load(":system_library.bzl", "system_library")
 
 _ABSEIL = [
+    "absl/base:config",
     "absl/base:core_headers",
     "absl/cleanup:cleanup",
     "absl/container:btree",
@@ -22,13 +24,17 @@ _ABSEIL = [
     "absl/types:span",
 ]
 
-def bfc_deps(name = "bfc_deps"):
+def bfc_deps(name = "bfc_deps", offline = True):
     """Defines the repositories that bfc needs. Each is looked for only when a target uses it.
 
     Args:
       name: Unused.
+      offline: Whether the native rules stand in for those of rules_cc, rules_python and bazel_skylib,
+        where the workspace has not declared them. If not, Bazel downloads its own choice of each.
     """
     _ = name  # @unused
+    for rule_set in ["bazel_skylib", "rules_cc", "rules_python"] if offline else []:
+        maybe(offline_rules, name = rule_set)
     maybe(cuda_headers, name = "bfc_cuda")
     maybe(
         system_library,

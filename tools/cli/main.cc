@@ -13,13 +13,14 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/base/text.h"
+#include "bfc/bfc.h"
 #include "bfc/options.h"
 #include "tools/cli/commands.h"
 
 namespace bfc {
 namespace {
 
-constexpr char kVersion[] = "bfc 0.1.0";
+constexpr char kVersion[] = "bfc " BFC_VERSION;
 
 constexpr char kMainHelp[] = R"(Examples:
   bfc explain train.log                    why did it run out of memory?

@@ -17,16 +17,25 @@
 #include "bfc/hooks.h"
 #include "bfc/label.h"
 #include "bfc/options.h"
-#include "bfc/proto/memory_dump.pb.h"
-#include "bfc/proto/trace_opts.pb.h"
-#include "bfc/proto/xplane.pb.h"
 #include "bfc/stats.h"
 #include "bfc/timeline.h"
 #include "bfc/verdict.h"
 
+// libbfc.so is built without protobuf.
+#ifndef BFC_INTERNAL_NO_PROTOBUF
+#include "bfc/proto/memory_dump.pb.h"
+#include "bfc/proto/trace_opts.pb.h"
+#include "bfc/proto/xplane.pb.h"
+#endif
+
 struct bfc_allocator;
 
 namespace bfc {
+namespace proto {
+class MemoryDump;
+class TraceOpts;
+class XSpace;
+}  // namespace proto
 
 class Pool;
 

@@ -1,0 +1,28 @@
+// libbfc.so's side of the bridge.
+#include <new>
+
+#include "allocator/adapters/cxx_bridge.h"
+#include "allocator/default_pool.h"
+
+namespace bfc {
+
+#define BFC_METHOD_ADDRESS(entry, result, name, parameters, arguments) &BfcAllocator::name,
+#define BFC_FUNCTION_ADDRESS(entry, result, name, parameters, arguments) &(name),
+
+const Bridge* bfc_internal_cxx_bridge(const char** tag) {
+  static constexpr Bridge kBridge = {
+      BFC_BRIDGED_METHODS(BFC_METHOD_ADDRESS)      //
+      BFC_BRIDGED_FUNCTIONS(BFC_FUNCTION_ADDRESS)  //
+      DestroyPool,
+      [](std::string_view name) { return Label(name); },
+      &Label::name,
+      [](ScopedLabel* place, Label label, const uint64_t* step) {
+        step != nullptr ? new (place) ScopedLabel(label, *step) : new (place) ScopedLabel(label);
+      },
+      [](ScopedLabel* scope) { scope->~ScopedLabel(); },
+  };
+  *tag = kBridgeTag;
+  return &kBridge;
+}
+
+}  // namespace bfc

@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# exports_test.sh LIBBFC LIBBFC_CXX SYMBOLS: what the two shared libraries export and need.
+set -euo pipefail
+export LC_ALL=C
+c=$1 cxx=$2 listed=$3
+
+echo "libbfc.so exports exactly $listed. Add a new function there; never take one away."
+diff <(grep -v '^#' "$listed" | sort) <(nm -D --defined-only -j "$c" | sort)
+if grep -v -e '^#' -e '^bfc_' "$listed"; then exit 1; fi
+
+echo "It has a versioned soname, and no protobuf."
+dynamic=$(readelf -d "$c")
+[[ $dynamic == *'soname: [libbfc.so.0]'* && $dynamic != *protobuf* ]]
+
+echo "libbfc_cxx.so has every function of the public classes. Add a missing one to cxx_bridge.h."
+members() { nm -C --defined-only "$@" | sed -nE 's/^[0-9a-f]+ [Tt] (bfc::(BfcAllocator|Label|ScopedLabel)::.*\)( const)?)$/\1/p' | sort -u; }
+# Inline functions are in the header, and lambdas are no members.
+inside=$(members "$c" | grep -vE '::\{lambda|::(BfcAllocator|handle)\(|ScopedLabel\(std::')
+[[ -n $inside ]]
+if comm -23 <(echo "$inside") <(members -D "$cxx") | grep .; then exit 1; fi
