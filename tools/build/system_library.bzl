@@ -3,7 +3,7 @@
 def _pkg_config(ctx, flag, module):
     result = ctx.execute(["pkg-config", flag, module])
     if result.return_code != 0:
-        fail("pkg-config cannot find %s; `tools/dev setup` installs it.\n%s" % (module, result.stderr))
+        fail("pkg-config cannot find %s; bfc's `tools/dev setup` installs it.\n%s" % (module, result.stderr))
     return [word for word in result.stdout.strip().split(" ") if word]
 
 def _library(ctx, name, module, roots):

@@ -1,4 +1,4 @@
-/* Runs out of memory on purpose: cc example.c -lbfc && ./a.out */
+/* The C interface. Runs out of memory on purpose. */
 #include <bfc/bfc.h>
 #include <stdio.h>
 

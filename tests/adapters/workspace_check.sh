@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# workspace_check.sh [TARGET...]: builds and runs examples/cpp as a second Bazel workspace, which takes
+# this tree from a git URL. The same build shows that the library compiles with clang, against
+# conda-forge's abseil and protobuf. Name @bfc//tools/cli:bfc to show that of the command too.
+set -euo pipefail
+# shellcheck source=tools/build/setup.sh
+source tools/build/setup.sh
+# shellcheck source=tests/adapters/run_examples.sh
+source tests/adapters/run_examples.sh
+
+prepare_build
+need_packages git clang
+need_conda newest libabseil libprotobuf re2 cli11 nlohmann_json zlib
+scratch=$(mktemp -d)
+outside() { (cd "$scratch/outside" && "${BAZEL[@]}" --output_base="$scratch/output" "$@"); }
+trap 'outside clean --expunge 2>/dev/null; rm -rf "$scratch"' EXIT
+
+# The working tree, and not its last commit.
+mkdir "$scratch/bfc"
+git ls-files -z --cached --others --exclude-standard | tar --null --ignore-failed-read -cT - | tar -xC "$scratch/bfc"
+git -C "$scratch/bfc" init -q -b main
+git -C "$scratch/bfc" add -A
+git -C "$scratch/bfc" -c user.name=test -c user.email=test@example.invalid commit -qm "The tree under test"
+cp -r examples/cpp "$scratch/outside"
+sed -i "s|URL_OF_BFC|file://$scratch/bfc|" "$scratch/outside/WORKSPACE"
+
+newest=$BFC_CACHE/newest
+outside build -c fastbuild --noshow_progress --show_result=0 --repo_env=CC=clang \
+  --repo_env=PKG_CONFIG_PATH="$newest/lib/pkgconfig:$newest/share/pkgconfig" --repo_env=PATH="$newest/bin:$PATH" \
+  --incompatible_strict_action_env //:all "$@"
+run_examples "$scratch/outside/bazel-bin"
+expect "$newest/lib/libprotobuf" ldd "$scratch/outside/bazel-bin/one_map"
+
+# A workspace's own abseil and protobuf stay in place.
+for own in com_google_absl com_google_protobuf; do
+  sed -i "/^bfc_deps()/i new_local_repository(name = '$own', path = '.', build_file_content = 'filegroup(name = \"own\")')" \
+    "$scratch/outside/WORKSPACE"
+  expect "@$own//:own" outside query "@$own//:own"
+done
