@@ -1,5 +1,7 @@
 #include "allocator/core/bins.h"
 
+#include <utility>
+
 namespace bfc {
 namespace {
 
@@ -8,8 +10,6 @@ uint32_t Priority(ChunkRef ref) {
   const uint64_t mixed = ref * uint64_t{0x9e3779b97f4a7c15};
   return ((mixed ^ mixed >> 32) * 0xd6e8feb86659fd93) >> 32;
 }
-
-bool Precedes(const Chunk& a, const Chunk& b) { return a.size != b.size ? a.size < b.size : a.address < b.address; }
 
 using Side = ChunkRef Chunk::Hole::*;
 
@@ -30,6 +30,10 @@ ChunkRef Step(Chunks chunks, ChunkRef ref, Side ahead, Side behind) {
 }
 
 }  // namespace
+
+inline bool Bins::Precedes(const Chunk& a, const Chunk& b) const {
+  return a.size != b.size ? a.size < b.size : (a.address ^ address_flip_) < (b.address ^ address_flip_);
+}
 
 inline ChunkRef& Bins::LinkTo(Chunks chunks, ChunkRef ref) {
   const Chunk::Hole& hole = chunks[ref].hole;
@@ -55,6 +59,46 @@ inline void Bins::RotateUp(Chunks chunks, ChunkRef ref) {
 
 void Bins::InsertIntoTree(Chunks chunks, ChunkRef ref) {
   Chunk& chunk = chunks[ref];
+  uint8_t& links = links_[chunk.hole.bin];
+  if (ABSL_PREDICT_FALSE(links >= kLongestChain - 1)) {
+    return links == kLongestChain ? InsertIntoTreap(chunks, ref) : MakeTreap(chunks, ref);
+  }
+  ++links;
+  ChunkRef* link = &roots_[chunk.hole.bin];
+  ChunkRef before = kNoChunk;
+  ChunkRef after = *link;
+  while (Precedes(chunks[after], chunk)) {
+    before = after;
+    link = &chunks[before].hole.right;
+    after = *link;
+    if (after == kNoChunk) break;
+  }
+  *link = ref;
+  chunk.hole.parent = before;
+  chunk.hole.right = after;
+  chunks[after].hole.parent = ref;
+}
+
+void Bins::RemoveFromTree(Chunks chunks, ChunkRef ref) {
+  const Chunk::Hole hole = chunks[ref].hole;
+  if (ABSL_PREDICT_FALSE(links_[hole.bin] == kLongestChain)) return RemoveFromTreap(chunks, ref);
+  --links_[hole.bin];
+  (hole.parent == kNoChunk ? roots_[hole.bin] : chunks[hole.parent].hole.right) = hole.right;
+  chunks[hole.right].hole.parent = hole.parent;
+}
+
+ABSL_ATTRIBUTE_NOINLINE void Bins::MakeTreap(Chunks chunks, ChunkRef newcomer) {
+  const uint32_t bin = chunks[newcomer].hole.bin;
+  links_[bin] = kLongestChain;
+  for (ChunkRef ref = std::exchange(roots_[bin], newcomer); ref != kNoChunk;) {
+    const ChunkRef next = chunks[ref].hole.right;
+    chunks[ref].hole.right = kNoChunk;
+    InsertIntoTreap(chunks, std::exchange(ref, next));
+  }
+}
+
+ABSL_ATTRIBUTE_NOINLINE void Bins::InsertIntoTreap(Chunks chunks, ChunkRef ref) {
+  Chunk& chunk = chunks[ref];
   ChunkRef* link = &roots_[chunk.hole.bin];
   ChunkRef parent;
   do {
@@ -69,7 +113,7 @@ void Bins::InsertIntoTree(Chunks chunks, ChunkRef ref) {
   while (chunk.hole.parent != kNoChunk && Priority(chunk.hole.parent) < priority) RotateUp(chunks, ref);
 }
 
-void Bins::RemoveFromTree(Chunks chunks, ChunkRef ref) {
+ABSL_ATTRIBUTE_NOINLINE void Bins::RemoveFromTreap(Chunks chunks, ChunkRef ref) {
   const Chunk::Hole& hole = chunks[ref].hole;
   while (hole.left != kNoChunk && hole.right != kNoChunk) {
     RotateUp(chunks, Priority(hole.left) > Priority(hole.right) ? hole.left : hole.right);
@@ -77,6 +121,7 @@ void Bins::RemoveFromTree(Chunks chunks, ChunkRef ref) {
   const ChunkRef child = hole.left | hole.right;
   LinkTo(chunks, ref) = child;
   chunks[child].hole.parent = hole.parent;
+  if (IsAlone(chunks[roots_[hole.bin]].hole)) links_[hole.bin] = 0;
 }
 
 ChunkRef Bins::LastBelow(Chunks chunks, uint32_t bin) const {
@@ -107,15 +152,23 @@ int64_t Bins::Check(Chunks chunks, Lane lane) const {
     if (bits != occupied_[word] || (bits != 0 && (occupied_words_ >> word & 1) == 0)) return -1;
   }
   int64_t count = 0;
+  uint32_t place_in_bin = 0;
   for (ChunkRef last = kNoChunk, ref = First(chunks); ref != kNoChunk; last = ref, ref = Next(chunks, ref), ++count) {
     const Chunk& chunk = chunks[ref];
     if (chunk.tag != lane || chunk.hole.bin != BinOf(chunk.size)) return -1;
     if (last != kNoChunk && !Precedes(chunks[last], chunk)) return -1;
     if ((chunk.hole.parent == kNoChunk) != (roots_[chunk.hole.bin] == ref)) return -1;
+    const uint8_t links = links_[chunk.hole.bin];
+    const bool is_treap = links == kLongestChain;
+    place_in_bin = last != kNoChunk && chunks[last].hole.bin == chunk.hole.bin ? place_in_bin + 1 : 0;
+    if (is_treap ? IsAlone(chunk.hole)
+                 : chunk.hole.left != kNoChunk || (chunk.hole.right == kNoChunk) != (place_in_bin == links)) {
+      return -1;
+    }
     for (const ChunkRef child : {chunk.hole.left, chunk.hole.right}) {
       if (child == kNoChunk) continue;
       const Chunk::Hole& below = chunks[child].hole;
-      if (below.parent != ref || below.bin != chunk.hole.bin || Priority(child) > Priority(ref)) return -1;
+      if (below.parent != ref || below.bin != chunk.hole.bin || (is_treap && Priority(child) > Priority(ref))) return -1;
     }
   }
   return count;

@@ -1,8 +1,9 @@
 // The holes of one lane, ordered by (size, address).
 //
 // There are 32 bins per doubling of size, under two levels of occupancy bitmaps. Most bins hold one
-// hole or none, and those cases are inline. A fuller bin is a treap, so that it stays logarithmic
-// when 100,000 holes share it. Not thread-safe.
+// hole or none, and those cases are inline. A fuller bin is a search tree: a chain of right links
+// while it has few holes, and then a treap, so that it stays logarithmic when 100,000 holes share
+// it. Not thread-safe.
 #ifndef BFC_ALLOCATOR_CORE_BINS_H_
 #define BFC_ALLOCATOR_CORE_BINS_H_
 
@@ -18,6 +19,10 @@ namespace bfc {
 
 class Bins {
  public:
+  Bins() = default;
+  // With `highest_first`, holes of one size are ordered by falling address.
+  explicit Bins(bool highest_first) : address_flip_(highest_first ? UINT64_MAX : 0) {}
+
   // The smallest hole of at least `size`, lowest address first.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef BestFit(Chunks chunks, uint64_t size) const {
     const uint32_t bin = BinOf(size);
@@ -75,6 +80,8 @@ class Bins {
   static constexpr int kMantissaBits = 5;
   static constexpr uint32_t kWords = (std::bit_width(kMaxBytes / kUnit) << kMantissaBits) / 64 + 1;
 
+  static constexpr uint8_t kLongestChain = 8;
+
   // A double's exponent and leading mantissa bits are the bin, in fewer cycles than counting zeros.
   static uint32_t BinOf(uint64_t size) {
     constexpr int kShift = 52 - kMantissaBits;
@@ -115,6 +122,10 @@ class Bins {
   // The bin has, and keeps, another hole.
   void InsertIntoTree(Chunks chunks, ChunkRef ref);
   void RemoveFromTree(Chunks chunks, ChunkRef ref);
+  void InsertIntoTreap(Chunks chunks, ChunkRef ref);
+  void RemoveFromTreap(Chunks chunks, ChunkRef ref);
+  void MakeTreap(Chunks chunks, ChunkRef newcomer);
+  bool Precedes(const Chunk& a, const Chunk& b) const;
   ChunkRef& LinkTo(Chunks chunks, ChunkRef ref);
   void RotateUp(Chunks chunks, ChunkRef ref);
   ChunkRef LastBelow(Chunks chunks, uint32_t bin) const;
@@ -122,6 +133,9 @@ class Bins {
   mutable uint64_t occupied_words_ = 0;         // Bit w: occupied_[w] may be other than 0. Searches clear it.
   std::array<uint64_t, kWords> occupied_ = {};  // Bit b: roots_[b] is not kNoChunk.
   std::array<ChunkRef, kWords * 64> roots_ = {};
+  // A chain's links, or kLongestChain for a treap. A treap that is down to one hole is a chain again.
+  std::array<uint8_t, kWords * 64> links_ = {};
+  uint64_t address_flip_ = 0;
 };
 
 }  // namespace bfc

@@ -46,6 +46,7 @@ class Heap {
 
   // The size of the block that a request for `size` gets from `room` bytes.
   uint64_t BlockSize(uint64_t room, uint64_t size) const {
+    if (ABSL_PREDICT_TRUE(smallest_sure_split_ == kUnit)) return size;
     return room - size < std::min(size, smallest_sure_split_) ? room : size;
   }
 

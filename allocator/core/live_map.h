@@ -5,6 +5,8 @@
 #ifndef BFC_ALLOCATOR_CORE_LIVE_MAP_H_
 #define BFC_ALLOCATOR_CORE_LIVE_MAP_H_
 
+#include <algorithm>
+#include <bit>
 #include <cstdint>
 
 #include "absl/base/attributes.h"
@@ -35,6 +37,9 @@ class LiveMap {
 
   // Must succeed once before any other call. Returns false, with nothing changed, if the host has no memory.
   [[nodiscard]] bool GrowTo(Chunks chunks, uint32_t buckets) {
+    // Hurrying on to a power of two keeps the branch in BucketOf predictable nearly all of the time.
+    constexpr uint32_t kMostSplits = 4096;
+    buckets = std::min(std::bit_ceil(buckets), std::max(buckets, size_ + kMostSplits));
     if (!buckets_.Reserve(uint64_t{buckets} * sizeof(ChunkRef))) return false;
     while (size_ < buckets) {
       if (size_ > mask_) mask_ = mask_ << 1 | 1;
@@ -66,8 +71,9 @@ class LiveMap {
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& BucketOf(uint64_t address) const {
     // Reversing the bytes puts the best-mixed bits of the product where the mask takes them.
     const auto hash = static_cast<uint32_t>(__builtin_bswap64(address * 0x9e3779b97f4a7c15));
-    // A shift, since compilers make a branch of `?:` here and no predictor can learn it.
-    return table()[hash & mask_ >> ((hash & mask_) >= size_)];
+    const uint32_t bucket = hash & mask_;
+    if (ABSL_PREDICT_TRUE(bucket < size_)) return table()[bucket];
+    return table()[bucket & mask_ >> 1];
   }
 
   MappedBuffer buckets_;
