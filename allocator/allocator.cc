@@ -43,8 +43,10 @@ absl::Status BfcAllocator::ConfigureDefault(int device, const Options& options) 
 BfcAllocator::~BfcAllocator() { DestroyPool(pool_); }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, AllocateOptions options) {
-  if (void* block = pool_->TryAllocate(bytes, options.alignment)) return block;
-  return pool_->Allocate({bytes, options.alignment, options.may_fail, __builtin_return_address(0)});
+  const bool upper = options.end == End::kUpper;
+  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment)) return block;
+  return pool_->Allocate(
+      {bytes, options.alignment, options.may_fail, __builtin_return_address(0), std::nullopt, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block) {
@@ -52,8 +54,9 @@ absl::Status BfcAllocator::Deallocate(void* block) {
 }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, Stream stream, AllocateOptions options) {
-  if (void* block = pool_->TryAllocate(bytes, options.alignment, stream)) return block;
-  return pool_->Allocate({bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream});
+  const bool upper = options.end == End::kUpper;
+  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
+  return pool_->Allocate({bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block, Stream stream) {

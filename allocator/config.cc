@@ -9,6 +9,7 @@
 #include "allocator/backing/host_backing.h"
 #include "allocator/backing/simulated_backing.h"
 #include "allocator/base/align.h"
+#include "allocator/base/poison.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/growth/grower.h"
@@ -98,6 +99,34 @@ absl::Status SettleGrowth(const Options& options, Config& config) {
   return absl::OkStatus();
 }
 
+absl::Status SettleEnds(const Options& given, Options& options, Config& config) {
+  config.two_ended = options.two_ended.value_or(false);
+  if (!config.two_ended) return absl::OkStatus();
+  // What the program asks for comes before BFC_OPTIONS.
+  if (given.two_ended) options.growth = given.growth;
+  if (options.growth.value_or(Growth::kFixed) != Growth::kFixed) {
+    return absl::InvalidArgumentError("option two_ended needs growth=fixed, not " + NameOf(*options.growth));
+  }
+  options.growth = Growth::kFixed;
+  return absl::OkStatus();
+}
+
+absl::Status SettleDebug(const Options& options, std::optional<BackingKind> kind, Config& config) {
+  config.debug = options.debug.value_or(false);
+  if (!config.debug || kind == BackingKind::kSimulated) return absl::OkStatus();
+  if (!kind) {
+    return absl::InvalidArgumentError(
+        "option debug writes to the memory, so with a backing of your own the option backing must say what kind it "
+        "is; simulated leaves it untouched");
+  }
+  if (kind == BackingKind::kHost || kind == BackingKind::kPinned) {
+    config.access = MakeHostAccess(config.poisons);
+  } else {
+    BFC_ASSIGN_OR_RETURN(config.access, MakeCudaAccess(*config.device));
+  }
+  return absl::OkStatus();
+}
+
 void SettleDumps(const Options& options, Config& config) {
   if (options.use_environment) config.dump_prefix = Variable("TF_BFC_MEMORY_DUMP");
   if (options.dump_dir) {
@@ -133,13 +162,16 @@ absl::StatusOr<std::shared_ptr<Backing>> OpenBacking(const Options& options) {
 
 absl::StatusOr<Config> Configure(const Options& given, std::shared_ptr<Backing> backing,
                                  std::shared_ptr<Timeline> timeline) {
-  BFC_ASSIGN_OR_RETURN(const Options options, CompleteOptions(given));
+  BFC_ASSIGN_OR_RETURN(Options options, CompleteOptions(given));
   Config config{.backing = std::move(backing), .timeline = std::move(timeline)};
   const bool is_own_backing = config.backing != nullptr;
   // BFC_OPTIONS knows nothing of a user's backing.
   const std::optional<BackingKind> kind = is_own_backing ? given.backing : options.backing.value_or(BackingKind::kHost);
   if (!is_own_backing) {
     BFC_ASSIGN_OR_RETURN(config.backing, OpenBacking(options));
+    // On a timeline of the user's, work goes on touching a block after its free.
+    config.poisons = kind == BackingKind::kHost && config.timeline == nullptr && CanPoison();
+    if (config.poisons) config.backing = MakeHostBacking(/*poisoned=*/true);
   }
   if (kind && IsCuda(*kind)) config.device = options.device.value_or(0);
   if (config.timeline == nullptr && config.device) {
@@ -158,6 +190,8 @@ absl::StatusOr<Config> Configure(const Options& given, std::shared_ptr<Backing> 
   config.keep_streams = options.keep_streams.value_or(false);
   SettleDumps(options, config);
   SettleTracing(options, config);
+  BFC_RETURN_IF_ERROR(SettleEnds(given, options, config));
+  BFC_RETURN_IF_ERROR(SettleDebug(options, kind, config));
   BFC_RETURN_IF_ERROR(SettleLimit(options, is_own_backing, config));
   BFC_RETURN_IF_ERROR(SettleGrowth(options, config));
   return config;

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "allocator/backing/memory_access.h"
 #include "bfc/backing.h"
 #include "bfc/options.h"
 #include "bfc/timeline.h"
@@ -36,6 +37,11 @@ struct Config {
   uint64_t history = 0;
   std::chrono::nanoseconds retry{0};
   bool keep_streams = false;
+  bool two_ended = false;
+
+  bool poisons = false;  // AddressSanitizer is told of every block.
+  bool debug = false;
+  std::shared_ptr<MemoryAccess> access;  // Null without `debug`, and where addresses have no memory.
 
   std::string dump_dir;     // Empty for none.
   std::string dump_prefix;  // TF_BFC_MEMORY_DUMP.

@@ -54,7 +54,7 @@ absl::StatusOr<void*> Miss::LastResort() {
   return IsSettled(block) ? block : Try(Search::kCheapest, Effort::kRelease);
 }
 
-Place Miss::Find(Search search) {
+Place Miss::Find(Search search, Effort effort) {
   if (search == Search::kCheapest) return grower_.CheapestPlace(request_.shape);
   if (search == Search::kBacked) return grower_.BackedPlace(request_.shape);
   std::vector<Lane> lanes;
@@ -64,7 +64,9 @@ Place Miss::Find(Search search) {
   } else if (const Source* own = request_.stream ? state_.sources.Find(request_.key) : nullptr) {
     lanes = {own->lane};
   }
-  return BestRun(state_.heap, lanes, request_.shape);
+  const Place place = BestRun(state_.heap, lanes, request_.shape);
+  if (place || state_.heap.ends() == nullptr || effort == Effort::kReadyOnly) return place;
+  return FromGap(state_.heap, lanes, request_.shape);
 }
 
 absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
@@ -74,7 +76,7 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
     {
       LockHolder hold(state_.lock);
       if (!state_.heap.ReserveRecords()) return NoHostMemory();
-      if (const Place place = Find(search)) {
+      if (const Place place = Find(search, effort)) {
         const bool is_ready = state_.IsReady(place);
         if (!is_ready && effort == Effort::kReadyOnly) return nullptr;
         claimed = state_.heap.Claim(place);
@@ -144,6 +146,10 @@ void Miss::Explain(FailedRequest& failure) const {
   failure.backing_refused = !refusal_.ok();
   failure.backing_error = ValidUtf8(ToStd(refusal_.message()));
   failure.during_capture = during_capture_;
+  if (state_.heap.ends() == nullptr) return;
+  failure.end = request_.shape.upper ? "upper" : "lower";
+  LockHolder hold(state_.lock);
+  failure.end_largest_free_bytes = LargestHoleOfEnd(state_.heap, request_.shape.upper);
 }
 
 }  // namespace bfc

@@ -1,9 +1,9 @@
 // One attempt at a request that no single ready hole can serve.
 //
 // It tries ever costlier means: the stream's own frees joined with their neighbours; frees whose
-// wait is over; new memory; other streams' frees, behind a device-side wait; idle memory, released
-// or moved; and blocking the host on every pending free. The last two never happen during a capture.
-// The caller holds the growth mutex and no other lock.
+// wait is over; new memory, or the gap of a two-ended pool; other streams' frees, behind a device-side
+// wait; idle memory, released or moved; and blocking the host on every pending free. The last two
+// never happen during a capture. The caller holds the growth mutex and no other lock.
 #ifndef BFC_ALLOCATOR_MISS_H_
 #define BFC_ALLOCATOR_MISS_H_
 
@@ -41,7 +41,7 @@ class Miss {
   absl::StatusOr<void*> Try(Search search, Effort effort);
   absl::StatusOr<void*> Finish(Search search, Effort effort, Place claimed);
   // These need the allocation lock.
-  Place Find(Search search);
+  Place Find(Search search, Effort effort);
   void* Commit(Place claimed);
   // Makes a call to the Grower, and traces it. Turns a refusal into false, and remembers it.
   absl::StatusOr<bool> Grow(absl::FunctionRef<absl::StatusOr<bool>()> call);

@@ -24,6 +24,11 @@ absl::Status CheckRequest(uint64_t bytes, uint64_t alignment) {
   return absl::OkStatus();
 }
 
+std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t label) {
+  return absl::StrFormat("the block of %d bytes at %#x%s", requested_bytes, address,
+                         LabelName(label).empty() ? "" : " labelled " + Quoted(LabelName(label)));
+}
+
 absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address) {
   const ChunkRef ref = heap.FindContaining(address);
   const Chunk& chunk = heap.chunks()[ref];
@@ -33,9 +38,8 @@ absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address)
   } else if ((chunk.tag & kLiveTag) == 0) {
     why = "it is already free (a double free, or a use after free)";
   } else {
-    why = absl::StrFormat("it is an interior pointer, %d bytes into the block of %d bytes at %#x",
-                          address - chunk.address, chunk.size - chunk.live.padding, chunk.address);
-    if (chunk.label != 0) absl::StrAppend(&why, " labelled ", Quoted(LabelName(chunk.label)));
+    why = absl::StrFormat("it is an interior pointer, %d bytes into %s", address - chunk.address,
+                          DescribeBlock(chunk.address, chunk.size - chunk.live.padding, chunk.label));
   }
   return absl::InvalidArgumentError(absl::StrFormat("cannot %s %#x: %s", verb, address, why));
 }

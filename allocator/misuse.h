@@ -3,6 +3,7 @@
 #define BFC_ALLOCATOR_MISUSE_H_
 
 #include <cstdint>
+#include <string>
 
 #include "absl/status/status.h"
 #include "allocator/core/heap.h"
@@ -11,6 +12,8 @@ namespace bfc {
 
 // OK if the pool can try to serve such a request.
 absl::Status CheckRequest(uint64_t bytes, uint64_t alignment);
+
+std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t label);
 
 // Says what `address` is instead: free, inside a block, or foreign. Needs the allocation lock.
 absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address);

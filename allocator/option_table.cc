@@ -137,6 +137,8 @@ constexpr std::array kTable = {
                                [](const Size& size) { return IsShareOrAtLeast(size, 0); }),
     Option<&Options::growth>("growth", "fixed, regions or paged"),
     Option<&Options::split>("split", "exact or classic"),
+    Option<&Options::two_ended>("two_ended", "true or false"),
+    Option<&Options::debug>("debug", "true or false"),
     Option<&Options::history>("history", "a number of snapshots from 0 to 16777216",
                               [](uint64_t entries) { return entries <= 1 << 24; }),
     Option<&Options::retry>("retry", "0, or a time with its unit, such as 50ms or 2s", kNotNegative),

@@ -1,11 +1,16 @@
 // A pool's life, and the operations that are neither allocations nor frees.
 #include "allocator/pool.h"
 
+#include <unistd.h>
+
+#include <new>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "allocator/base/atomic_file.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
+#include "allocator/dump/diagnosis.h"
 #include "allocator/dump/dump_writer.h"
 #include "allocator/misuse.h"
 #include "allocator/survey.h"
@@ -30,6 +35,12 @@ Pool::Pool(Config config, Hooks hooks)
       reporter_(state_, config_) {}
 
 absl::Status Pool::Start() {
+  if (config_.two_ended) state_.heap.MakeTwoEnded();
+  if (!streams_.can_wait()) state_.heap.KeepFreesApart();
+  if (config_.debug) debugger_.emplace(state_, config_, streams_);
+  state_.Detour(PoolState::kSpecial, config_.two_ended || !streams_.can_wait() || config_.debug || config_.poisons);
+  state_.UpdatePlainTag();
+
   const GrowthLimits limits = {config_.limit, config_.headroom};
   if (config_.growth == Growth::kPaged) {
     BFC_ASSIGN_OR_RETURN(
@@ -56,6 +67,11 @@ Pool::~Pool() {
   tracer_.reset();
   if (grower_ == nullptr || state_.forked) return;
   try {
+    if (debugger_) debugger_->CheckAll().IgnoreError();  // It prints what it finds.
+    ReportLeaks();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the memory must still go back.
+  }
+  try {
     WithGrowthMutex([this] {
       // Leaking is better than unmapping under running work, or than spoiling a capture.
       if (!streams_.IsAnyCaptureOpen() && streams_.AwaitEverything()) grower_->ReleaseAll();
@@ -65,9 +81,15 @@ Pool::~Pool() {
   }
 }
 
+void Pool::ReportLeaks() const {
+  if (state_.bytes_in_use == 0 || config_.max_logs == 0) return;
+  WriteAll(STDERR_FILENO, absl::StrCat("bfc: ", LeakMessage(TakeMap(state_, config_)), "\n"));
+}
+
 // A child that cannot use the memory takes only the locks of the paths that it is still allowed.
 void Pool::PrepareFork() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (config_.backing->survives_fork()) {
+    if (debugger_) debugger_->lock().Acquire();
     growth_mutex_.lock();
     streams_.fencer().lock().Acquire();
     notifier_.lock().Acquire();
@@ -80,8 +102,8 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   const bool survives = config_.backing->survives_fork();
   if (in_child) {
     state_.waiters = 0;
-    state_.plain_tag = survives ? kLiveTag : kEdgeTag;
     state_.forked = !survives;
+    state_.UpdatePlainTag();
     if (!survives) state_.heap.DropSpares();
   }
   state_.lock.Release();
@@ -91,6 +113,7 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     notifier_.lock().Release();
     streams_.fencer().lock().Release();
     growth_mutex_.unlock();
+    if (debugger_) debugger_->lock().Release();
   }
   if (in_child) tracer_->AbandonAfterFork();
 }
@@ -134,6 +157,7 @@ void Pool::ClearStats() {
 
 absl::StatusOr<uint64_t> Pool::Trim() {
   if (state_.forked) return UsedAfterFork();
+  if (debugger_) debugger_->Flush();
   const auto trim = [this]() -> absl::StatusOr<uint64_t> {
     if (streams_.IsAnyCaptureOpen()) return 0;
     BFC_RETURN_IF_ERROR(streams_.Poll());
@@ -172,8 +196,13 @@ absl::Status Pool::StopTrace(const std::string& place) {
 
 absl::Status Pool::Validate() {
   if (state_.forked) return UsedAfterFork();
-  const std::lock_guard hold(growth_mutex_);
-  return ValidateState(state_, config_);
+  {
+    const std::lock_guard hold(growth_mutex_);
+    BFC_RETURN_IF_ERROR(ValidateState(state_, config_));
+  }
+  if (!debugger_) return absl::OkStatus();
+  BFC_RETURN_IF_ERROR(debugger_->CheckAll());
+  return debugger_->TakeDamage();
 }
 
 }  // namespace bfc

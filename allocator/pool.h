@@ -18,6 +18,7 @@
 #include "allocator/base/fork_guard.h"
 #include "allocator/base/room_signal.h"
 #include "allocator/config.h"
+#include "allocator/debugger.h"
 #include "allocator/failure_reporter.h"
 #include "allocator/pool_state.h"
 #include "allocator/region_notifier.h"
@@ -34,8 +35,8 @@ class Pool {
 
   // Null unless a backed hole of the common lane fits and the lock is free.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment) {
-    Owner owner;
-    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment) || !TryOwner(owner))) return nullptr;
+    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
+    const Owner owner = CurrentOwner();
     if (ABSL_PREDICT_FALSE(!state_.lock.TryAcquire())) return nullptr;
     const uint64_t size = AlignUp(bytes, kUnit);
     const ChunkRef hole = state_.heap.bins(kCommonLane).BestFit(state_.heap.chunks(), size);
@@ -49,7 +50,7 @@ class Pool {
     if (ABSL_PREDICT_FALSE(!state_.lock.TryAcquire())) return false;
     ChunkRef& link = state_.heap.FindLive(reinterpret_cast<uint64_t>(block));
     const bool is_plain = state_.heap.chunks()[link].tag == state_.plain_tag;
-    if (ABSL_PREDICT_TRUE(is_plain)) state_.Discharge(link, kCommonLane, std::nullopt);
+    if (ABSL_PREDICT_TRUE(is_plain)) state_.heap.FreeInline(link, kCommonLane, state_.BookFree(link, std::nullopt));
     state_.lock.Release();
     return is_plain;
   }
@@ -57,8 +58,8 @@ class Pool {
   // The better fit of the stream's own lane and the common one.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) {
     uint64_t id;
-    Owner owner;
-    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment) || !TryOwner(owner) || !TryIdentify(stream, id))) return nullptr;
+    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment) || !TryIdentify(stream, id))) return nullptr;
+    const Owner owner = CurrentOwner();
     const uint64_t size = AlignUp(bytes, kUnit);
     LockHolder hold(state_.lock);
     const Chunks chunks = state_.heap.chunks();
@@ -89,8 +90,7 @@ class Pool {
   }
 
   absl::StatusOr<void*> Allocate(const Ask& ask);
-  absl::Status Free(void* block);
-  absl::Status Free(void* block, Stream stream);
+  absl::Status Free(void* block, std::optional<Stream> stream = std::nullopt);
 
   absl::Status RecordStream(const void* block, Stream stream);
   absl::Status KeepStream(Stream stream);
@@ -118,16 +118,14 @@ class Pool {
  private:
   Pool(Config config, Hooks hooks);
 
-  static bool IsUsual(uint64_t bytes, uint64_t alignment) {
+  bool IsUsual(uint64_t bytes, uint64_t alignment) const {
     // The second term is 0 only for 0 and the powers of two up to kUnit.
-    return ((bytes - 1) / kMaxBytes | (alignment & ((alignment - 1) | ~(2 * kUnit - 1)))) == 0;
+    return ((bytes - 1) / kMaxBytes | (alignment & ((alignment - 1) | ~(2 * kUnit - 1))) |
+            state_.detours.load(std::memory_order_relaxed)) == 0;
   }
 
-  // False while the pool needs every allocation to take the full form.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryOwner(Owner& owner) const {
-    if (!any_owner_set.load(std::memory_order_relaxed)) return true;
-    owner = thread_owner;
-    return state_.detours.load(std::memory_order_relaxed) == 0;
+  ABSL_ATTRIBUTE_ALWAYS_INLINE static Owner CurrentOwner() {
+    return any_owner_set.load(std::memory_order_relaxed) ? thread_owner : Owner();
   }
 
   // Needs the allocation lock. `hole` may be kNoChunk.
@@ -170,7 +168,8 @@ class Pool {
     }
     const Lane lane = source->lane;
     if (lane == kCommonLane) __builtin_unreachable();
-    const uint64_t date = source->last_free = state_.Discharge(link, lane, stream);
+    const uint64_t date = source->last_free = state_.BookFree(link, stream);
+    state_.heap.FreeInline(link, lane, date);
     if (fence != nullptr) *fence = Fencer::Mark(*source, date, *fence);
     return true;
   }
@@ -180,6 +179,11 @@ class Pool {
   void FinishFork(bool in_child);
   // Runs `work` under the growth mutex, and then the region callbacks outside it.
   void WithGrowthMutex(absl::FunctionRef<void()> work);
+  void ReportLeaks() const;
+
+  absl::Status FreeChecked(void* block, std::optional<Stream> stream);
+  absl::Status FreeUnchecked(void* block, std::optional<Stream> stream);
+  absl::Status FreeWithNoStream(uint64_t address);
   // The end of a free that may have company: waiters to wake, or dead streams to clear out.
   absl::Status AfterFree(absl::Status freed);
 
@@ -187,6 +191,8 @@ class Pool {
   absl::StatusOr<void*> Serve(const Request& request);
   // Null if there is no room, with the reason in `failure`.
   absl::StatusOr<void*> Attempt(const Request& request, FailedRequest& failure);
+  // Dumps, logs and tells the callback.
+  absl::Status Fail(const Request& request, FailureReporter::Findings& findings, WorkSpan& span);
   void CountFailure();
   void TraceFailure(const Request& request, Verdict verdict, uint64_t action_count);
 
@@ -201,6 +207,7 @@ class Pool {
   RoomSignal room_;
   RegionNotifier notifier_;
   FailureReporter reporter_;
+  std::optional<Debugger> debugger_;
   std::optional<Tracer> tracer_;
   std::optional<ForkGuard> fork_guard_;
 };

@@ -1,6 +1,8 @@
 // Allocations and frees that the inline path leaves, and that still need no help from the backing.
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
+#include "allocator/base/poison.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/history/call_stacks.h"
 #include "allocator/misuse.h"
@@ -10,10 +12,13 @@ namespace bfc {
 
 absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
   BFC_RETURN_IF_ERROR(CheckRequest(ask.bytes, ask.alignment));
+  if (ask.upper && !config_.two_ended)
+    return absl::InvalidArgumentError("a pool has an upper end only with the option two_ended");
   if (ask.bytes == 0) return nullptr;
   if (state_.forked) return UsedAfterFork();
+  const uint64_t size = std::min(AlignUp(ask.bytes, kUnit) + (debugger_ ? Debugger::kLeastGuard : 0), kMaxBytes);
   Request request = {.bytes = ask.bytes,
-                     .shape = {AlignUp(ask.bytes, kUnit), std::max(ask.alignment, kUnit)},
+                     .shape = {size, std::max(ask.alignment, kUnit), ask.upper},
                      .owner = thread_owner,
                      .stream = ask.stream,
                      .may_fail = ask.may_fail};
@@ -23,7 +28,10 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
   if (ask.stream) {
     BFC_ASSIGN_OR_RETURN(request.key, streams_.fencer().Identify(*ask.stream));
   }
-  return TakeOrServe(request);
+  BFC_ASSIGN_OR_RETURN(void* const block, TakeOrServe(request));
+  if (debugger_) debugger_->Guard(reinterpret_cast<uint64_t>(block));
+  if (config_.poisons) Unpoison(reinterpret_cast<uint64_t>(block), ask.bytes);
+  return block;
 }
 
 absl::StatusOr<void*> Pool::TakeOrServe(const Request& request) {
@@ -41,9 +49,39 @@ absl::StatusOr<void*> Pool::TakeOrServe(const Request& request) {
   return Serve(request);
 }
 
-absl::Status Pool::Free(void* block) {
+absl::Status Pool::Free(void* block, std::optional<Stream> stream) {
   if (block == nullptr) return absl::OkStatus();
+  if (state_.forked) return FreeWithNoStream(reinterpret_cast<uint64_t>(block));
+  return config_.poisons || debugger_ ? FreeChecked(block, stream) : FreeUnchecked(block, stream);
+}
+
+absl::Status Pool::FreeChecked(void* block, std::optional<Stream> stream) {
   const auto address = reinterpret_cast<uint64_t>(block);
+  // Before the free, after which the bytes may be another thread's.
+  const BlockInfo info = config_.poisons ? Describe(block).value_or(BlockInfo()) : BlockInfo();
+  if (info.id != 0) Poison(address, info.allocated_size);
+  bool freed = false;
+  const absl::Cleanup undo = [&] {
+    if (!freed && info.id != 0) Unpoison(address, info.requested_size);
+  };
+  if (debugger_) {
+    BFC_ASSIGN_OR_RETURN(freed, debugger_->Quarantine(address, stream));
+  }
+  BFC_RETURN_IF_ERROR(freed ? AfterFree(absl::OkStatus()) : FreeUnchecked(block, stream));
+  freed = true;
+  return debugger_ ? debugger_->TakeDamage() : absl::OkStatus();
+}
+
+absl::Status Pool::FreeUnchecked(void* block, std::optional<Stream> stream) {
+  const auto address = reinterpret_cast<uint64_t>(block);
+  if (!stream) return FreeWithNoStream(address);
+  // The last try may only have had the wrong hint.
+  if (TryFree(block, *stream)) return absl::OkStatus();
+  BFC_ASSIGN_OR_RETURN(const StreamKey key, streams_.fencer().Identify(*stream));
+  return AfterFree(streams_.Free(address, stream, key));
+}
+
+absl::Status Pool::FreeWithNoStream(uint64_t address) {
   bool involves_streams;
   {
     LockHolder hold(state_.lock);
@@ -58,14 +96,6 @@ absl::Status Pool::Free(void* block) {
     }
   }
   return AfterFree(involves_streams ? streams_.Free(address, std::nullopt, {}) : absl::OkStatus());
-}
-
-absl::Status Pool::Free(void* block, Stream stream) {
-  if (block == nullptr || state_.forked) return Free(block);
-  // The last try may only have had the wrong hint.
-  if (TryFree(block, stream)) return absl::OkStatus();
-  BFC_ASSIGN_OR_RETURN(const StreamKey key, streams_.fencer().Identify(stream));
-  return AfterFree(streams_.Free(reinterpret_cast<uint64_t>(block), stream, key));
 }
 
 absl::Status Pool::AfterFree(absl::Status freed) {

@@ -43,12 +43,25 @@ class Waiter {
   void Change(int by) {
     LockHolder hold(state_.lock);
     state_.waiters += by;
-    state_.plain_tag = state_.waiters == 0 ? kLiveTag : kEdgeTag;
+    state_.UpdatePlainTag();
   }
 
   PoolState& state_;
   const Clock::time_point start_ = Clock::now();
 };
+
+// Another thread has freed since the attempt, when `in_use` bytes were in use. A report would blame
+// the wrong cause, or a pool that has room.
+bool HasRaced(const FailureReporter::Findings& findings, const Request& request, uint64_t in_use) {
+  const Verdict verdict = Judge(findings.header, findings.usage);
+  if (verdict == Verdict::kFull || verdict == Verdict::kTooLarge) return false;
+  const Shape& shape = request.shape;
+  if (in_use + shape.size > findings.header.limit_bytes || findings.usage.bytes_in_use + shape.size <= in_use)
+    return true;
+  // In a two-ended pool, a large hole may be the other end's.
+  return findings.header.failure->end.empty() &&
+         findings.usage.largest_free_bytes >= shape.size + shape.alignment - kUnit;
+}
 
 }  // namespace
 
@@ -84,6 +97,7 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
     if (!is_full) {
       absl::StatusOr<void*> block = Attempt(request, failure);
       if (!block.ok() || *block != nullptr) return block;
+      if (debugger_ && debugger_->Flush() && races++ < kMostRaces) continue;
     }
     if (request.may_fail) break;
 
@@ -109,27 +123,25 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
     failure.owner = OwnerNamer().Name(request.owner.label);
     failure.step = request.owner.step;
     FailureReporter::Findings findings = reporter_.Examine(failure);
-    // After another thread's free, the report would blame the wrong cause, or a pool that has room.
-    const Verdict verdict = Judge(findings.header, findings.usage);
-    const bool raced = verdict != Verdict::kFull && verdict != Verdict::kTooLarge &&
-                       (is_full || findings.usage.bytes_in_use + request.shape.size <= in_use ||
-                        findings.usage.largest_free_bytes >= request.shape.size + request.shape.alignment - kUnit);
-    if (raced && races++ < kMostRaces) {
+    if (HasRaced(findings, request, in_use) && races++ < kMostRaces) {
       span.Cancel();
       continue;
     }
-
     waiter.reset();
-    CountFailure();
-    const OutOfMemory report = reporter_.Report(findings);
-    span.End();
-    TraceFailure(request, report.verdict, findings.header.action_count);
-    if (hooks_.on_out_of_memory && !in_callback) Call(hooks_.on_out_of_memory, report);
-    return absl::ResourceExhaustedError(report.message);
+    return Fail(request, findings, span);
   }
   CountFailure();
   return absl::ResourceExhaustedError(absl::StrCat(Printable(config_.name), " is out of memory: cannot allocate ",
                                                    FormatBytes(request.bytes), " for a request that may fail"));
+}
+
+absl::Status Pool::Fail(const Request& request, FailureReporter::Findings& findings, WorkSpan& span) {
+  CountFailure();
+  const OutOfMemory report = reporter_.Report(findings);
+  span.End();
+  TraceFailure(request, report.verdict, findings.header.action_count);
+  if (hooks_.on_out_of_memory && !in_callback) Call(hooks_.on_out_of_memory, report);
+  return absl::ResourceExhaustedError(report.message);
 }
 
 void Pool::TraceFailure(const Request& request, Verdict verdict, uint64_t action_count) {

@@ -28,6 +28,7 @@ struct Ask {
   bool may_fail = false;
   const void* caller = nullptr;  // Where a call stack starts.
   std::optional<Stream> stream;
+  bool upper = false;
 };
 
 struct Request {
@@ -67,13 +68,19 @@ struct PoolState : PoolMemory {
     return Admit(ref, request.bytes, request.owner, request.stream, request.shape.alignment);
   }
 
-  // Frees the block that the heap's FindLive found, into `lane`. Returns the free's date.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t Discharge(ChunkRef& link, Lane lane, std::optional<Stream> stream) {
-    const Chunk& block = heap.chunks()[link];
+  // Books the free of a block that is still live in the heap. Returns the free's date.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t BookFree(ChunkRef ref, std::optional<Stream> stream) {
+    const Chunk& block = heap.chunks()[ref];
     const uint64_t date = ring.Record(bytes_in_use -= block.size);
     if (ABSL_PREDICT_FALSE(actions != nullptr)) {
       Trace(block, Action::kFree | (stream ? Action::kOnStream : 0), stream.value_or(Stream()));
     }
+    return date;
+  }
+
+  // Frees the block that the heap's FindLive found, into `lane`. Returns the free's date.
+  uint64_t Discharge(ChunkRef& link, Lane lane, std::optional<Stream> stream) {
+    const uint64_t date = BookFree(link, stream);
     heap.Free(link, lane, date);
     return date;
   }
@@ -92,12 +99,12 @@ struct PoolState : PoolMemory {
   // Reasons for allocations to leave the inline path.
   static constexpr uint32_t kSampling = 1;  // Call stacks are being taken.
   static constexpr uint32_t kQueueing = 2;  // A miss needs other requests to wait for the growth mutex.
+  static constexpr uint32_t kSpecial = 4;   // The pool needs more than the inline path does, in frees too.
 
-  // Needs no lock. The inline path looks at `detours` only once some owner has been set.
-  void Detour(uint32_t reason, bool on) {
-    if (on) any_owner_set = true;
-    on ? detours |= reason : detours &= ~reason;
-  }
+  // Needs no lock.
+  void Detour(uint32_t reason, bool on) { on ? detours |= reason : detours &= ~reason; }
+
+  void UpdatePlainTag() { plain_tag = waiters == 0 && !forked && (detours & kSpecial) == 0 ? kLiveTag : kEdgeTag; }
 
   // Needs no lock. 0 turns it off.
   void SampleStacks(uint64_t interval) {
@@ -116,9 +123,10 @@ struct PoolState : PoolMemory {
   uint64_t allocs = 0;
   SnapshotRing ring;
   EventRing<Action>* actions = nullptr;  // Null unless a trace is running.
+  std::atomic<uint32_t> detours = 0;     // Needs no lock.
 
-  // The tag of a block whose free needs no more than the hot path. While requests are waiting for
-  // room it is one that no block has, so waking them costs the hot path no test of its own.
+  // The tag of a block whose free needs no more than the hot path. While every free needs more, as
+  // when requests are waiting for room, it is one that no block has, which spares the hot path a test.
   uint32_t plain_tag = kLiveTag;
   uint32_t waiters = 0;
   // In a forked child whose backing cannot be used there. Set before the child has a second thread.
@@ -130,7 +138,6 @@ struct PoolState : PoolMemory {
   SourceTable sources;
 
   // These need no lock.
-  std::atomic<uint32_t> detours = 0;
   std::atomic<uint64_t> stack_interval = 0;
   NoteLog failure_log;
   NoteLog work_log;

@@ -23,7 +23,7 @@ Source& StreamOrder::SourceFor(Stream stream, StreamKey key) {
   const bool kept =
       kind == Timeline::HandleKind::kPermanent || (keep_streams_ && kind == Timeline::HandleKind::kOrdinary);
   state_.heap.OpenLane(state_.sources.last_lane() + 1);
-  return state_.sources.Add(key, stream, kept, nullptr);
+  return state_.sources.Add(key, stream, kept && can_wait_, nullptr);
 }
 
 // Stands for a stream that can be neither named nor fenced. Only a wait for the whole device ends its frees.
@@ -73,6 +73,20 @@ SourceSet StreamOrder::SourcesOfFree(const Chunk& block, std::optional<Stream> s
   return uses.sources;
 }
 
+// Moving the newest mark on would put off a free that nothing can hurry.
+absl::Status StreamOrder::MakeRoomForMark(Source& source) {
+  if (source.marks.size() < source.most_marks) return absl::OkStatus();
+  BFC_ASSIGN_OR_RETURN(const uint64_t completed, fencer_.Advance(source));
+  {
+    LockHolder hold(state_.lock);
+    source.completed = completed;
+  }
+  const size_t most = std::max(Source::kUsualMarks, 2 * source.marks.size());
+  source.marks.reserve(most + 1);
+  source.most_marks = most;
+  return absl::OkStatus();
+}
+
 absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, StreamKey key) {
   LockHolder fence_hold(fencer_.lock());
   Heap& heap = state_.heap;
@@ -93,6 +107,7 @@ absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, S
   for (size_t i = 0; i < sources.size(); ++i) {
     const Source& source = *sources[i];
     if (source.kept || source.forgotten || source.key.capture != 0) continue;
+    if (!can_wait_) BFC_RETURN_IF_ERROR(MakeRoomForMark(*sources[i]));
     const bool is_own = stream && source.key == key;
     BFC_ASSIGN_OR_RETURN(fences[i], is_own ? fencer_.Record(*stream) : fencer_.RecordIfSame(source));
     if (fences[i] == 0) {
@@ -153,7 +168,7 @@ absl::Status StreamOrder::Keep(Stream stream) {
   }
   LockHolder fence_hold(fencer_.lock());
   LockHolder hold(state_.lock);
-  SourceFor(stream, key).kept = true;
+  SourceFor(stream, key).kept = can_wait_;
   return absl::OkStatus();
 }
 

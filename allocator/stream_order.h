@@ -22,15 +22,21 @@ namespace bfc {
 class StreamOrder {
  public:
   StreamOrder(PoolState& state, std::shared_ptr<Timeline> timeline, bool keep_streams)
-      : state_(state), fencer_(std::move(timeline)), keep_streams_(keep_streams) {}
+      : state_(state),
+        fencer_(std::move(timeline)),
+        can_wait_(fencer_.timeline() == nullptr || fencer_.timeline()->can_wait()),
+        keep_streams_(keep_streams) {}
 
   Fencer& fencer() { return fencer_; }
+  // If false, no stream is kept, no lane is awaitable, and only Poll ends a free.
+  bool can_wait() const { return can_wait_; }
 
   // Frees any block, in the order of `stream` if there is one. An error leaves the block live.
   absl::Status Free(uint64_t address, std::optional<Stream> stream, StreamKey key);
   absl::Status AddUse(uint64_t address, Stream stream);
   absl::Status Keep(Stream stream);
   absl::Status Forget(Stream stream);
+  bool IsAnyCaptureOpen();
 
   // The rest needs the growth mutex.
 
@@ -38,7 +44,6 @@ class StreamOrder {
   absl::Status Follow(Stream stream, StreamKey key);
   // Moves frees that are over to the common lane. Never blocks, and is safe during a capture.
   absl::Status Poll();
-  bool IsAnyCaptureOpen();
   // The lanes that a stream could wait for, sorted. Unlike the other methods, needs the allocation lock.
   std::vector<Lane> AwaitableLanes() const;
   // Makes the request's stream wait for every free in a claimed place, and then commits the place.
@@ -63,7 +68,8 @@ class StreamOrder {
   Source* UnfinishedOrigin(const Chunk& block) const;
   void RetireFinished();
 
-  // Needs the fence lock.
+  // These need the fence lock.
+  absl::Status MakeRoomForMark(Source& source);
   absl::Status FollowLocked(Stream stream, StreamKey key);
 
   absl::StatusOr<bool> Await(const Dates& dates);
@@ -71,6 +77,7 @@ class StreamOrder {
 
   PoolState& state_;
   Fencer fencer_;
+  const bool can_wait_;
   const bool keep_streams_;
 };
 

@@ -78,7 +78,7 @@ bool StreamOrder::IsAnyCaptureOpen() {
 
 std::vector<Lane> StreamOrder::AwaitableLanes() const {
   std::vector<Lane> lanes;
-  for (Lane lane = 1; lane <= state_.sources.last_lane(); ++lane) {
+  for (Lane lane = 1; can_wait_ && lane <= state_.sources.last_lane(); ++lane) {
     if (state_.heap.lane_bytes(lane) != 0 && !state_.sources.WaitsForGraph(lane)) lanes.push_back(lane);
   }
   return lanes;
@@ -192,7 +192,7 @@ bool StreamOrder::AwaitEverything() {
   });
   // No fence is behind a graph's launches or a live block's work. If even this wait fails, the
   // work is dead or the driver is gone, and a release can do no harm.
-  if (fencer_.timeline() != nullptr && (has_graph || has_blocks || !drained.ok())) {
+  if (fencer_.timeline() != nullptr && can_wait_ && (has_graph || has_blocks || !drained.ok())) {
     fencer_.timeline()->BlockOnAll().IgnoreError();
   }
   return true;

@@ -42,6 +42,8 @@ void CopyCounters(const PoolState& state, MapHeader& header) {
 }
 
 uint64_t LargestFreeBlock(const PoolState& state) {
+  if (state.heap.ends() != nullptr)
+    return std::max(LargestHoleOfEnd(state.heap, false), LargestHoleOfEnd(state.heap, true));
   const Chunks chunks = state.heap.chunks();
   const Bins& bins = state.heap.bins(kCommonLane);
   uint64_t largest = 0;

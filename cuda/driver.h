@@ -34,6 +34,8 @@ namespace bfc::cuda {
   X(cuMemFree, 3020)                          \
   X(cuMemHostAlloc, 2020)                     \
   X(cuMemFreeHost, 2000)                      \
+  X(cuMemsetD8, 3020)                         \
+  X(cuMemcpyDtoH, 3020)                       \
   X(cuMemGetAllocationGranularity, 10020)     \
   X(cuMemAddressReserve, 10020)               \
   X(cuMemAddressFree, 10020)                  \

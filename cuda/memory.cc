@@ -31,4 +31,16 @@ absl::StatusOr<MemoryInfo> GetMemoryInfo(const Device& device) {
   return MemoryInfo{.total_bytes = total, .free_bytes = free};
 }
 
+absl::Status Fill(const Device& device, uint64_t address, uint64_t bytes, uint8_t value) {
+  return device.RunRelaxed([&](const Driver& driver) {
+    // A memset only joins the legacy stream, which non-blocking streams do not wait for.
+    const absl::Status queued = driver.cuMemsetD8(address, value, bytes);
+    return queued.ok() ? driver.cuCtxSynchronize() : queued;
+  });
+}
+
+absl::Status Read(const Device& device, uint64_t address, uint64_t bytes, void* out) {
+  return device.RunRelaxed([&](const Driver& driver) { return driver.cuMemcpyDtoH(out, address, bytes); });
+}
+
 }  // namespace bfc::cuda

@@ -25,6 +25,10 @@ absl::Status Free(const Device& device, MemoryKind kind, uint64_t address);
 
 absl::StatusOr<MemoryInfo> GetMemoryInfo(const Device& device);
 
+// These block the host until they are done, and may not be called while a capture is open.
+absl::Status Fill(const Device& device, uint64_t address, uint64_t bytes, uint8_t value);
+absl::Status Read(const Device& device, uint64_t address, uint64_t bytes, void* out);
+
 }  // namespace bfc::cuda
 
 #endif  // BFC_CUDA_MEMORY_H_

@@ -39,6 +39,34 @@ bfc_test(
 )
 
 bfc_test(
+    name = "counter_test",
+    srcs = ["counter_test.cc"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)
+
+bfc_test(
+    name = "debug_test",
+    srcs = ["debug_test.cc"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)
+
+bfc_test(
+    name = "two_ended_test",
+    srcs = ["two_ended_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)
+
+bfc_test(
     name = "dump_test",
     srcs = ["dump_test.cc"],
     deps = [

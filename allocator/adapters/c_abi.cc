@@ -163,6 +163,22 @@ void* bfc_try_allocate_async(bfc_allocator* allocator, size_t bytes, size_t alig
   return AllocateOn(allocator, bytes, alignment, Stream(stream), true);
 }
 
+void* bfc_allocate_request(bfc_allocator* allocator, const bfc_request* given) {
+  if (given == nullptr || given->struct_size < offsetof(bfc_request, alignment)) {
+    Fail(BFC_ERROR_INVALID, "bfc_allocate_request needs a bfc_request with struct_size set to its sizeof");
+    return nullptr;
+  }
+  bfc_request request = {};
+  std::memcpy(&request, given, std::min(sizeof(request), given->struct_size));
+  const Ask ask = {.bytes = request.bytes,
+                   .alignment = request.alignment,
+                   .may_fail = request.may_fail != 0,
+                   .caller = __builtin_return_address(0),
+                   .stream = request.on_stream != 0 ? std::optional(Stream(request.stream)) : std::nullopt,
+                   .upper = request.upper_end != 0};
+  return ValueFromPool<void*>(allocator, [&ask](Pool& pool) { return pool.Allocate(ask); });
+}
+
 int bfc_free_async(bfc_allocator* allocator, void* block, void* stream) {
   if (TryOnStream(allocator, [=](Pool& pool) { return pool.TryFree(block, Stream(stream)); })) return 0;
   return WithPool(allocator, [=](Pool& pool) { return pool.Free(block, Stream(stream)); });
@@ -196,6 +212,10 @@ size_t bfc_trim(bfc_allocator* allocator) {
 
 int bfc_grant_peer_access(bfc_allocator* allocator, int device) {
   return WithPool(allocator, [=](Pool& pool) { return pool.GrantPeerAccess(device); });
+}
+
+int bfc_validate(bfc_allocator* allocator) {
+  return WithPool(allocator, [](Pool& pool) { return pool.Validate(); });
 }
 
 int bfc_dump_memory_map(bfc_allocator* allocator, const char* path) {

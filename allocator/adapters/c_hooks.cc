@@ -7,6 +7,7 @@
 #include <string>
 
 #include "allocator/base/text.h"
+#include "bfc/counter_timeline.h"
 
 namespace bfc {
 namespace {
@@ -47,7 +48,14 @@ absl::StatusOr<Hooks> ToHooks(const bfc_hooks* given) {
   if ((c.acquire == nullptr) != (c.release == nullptr)) {
     return absl::InvalidArgumentError("bfc_hooks needs both acquire and release, or neither");
   }
+  if ((c.freed_at == nullptr) != (c.safe_frontier == nullptr)) {
+    return absl::InvalidArgumentError("bfc_hooks needs both freed_at and safe_frontier, or neither");
+  }
 
+  if (c.freed_at != nullptr) {
+    hooks.timeline =
+        std::make_shared<CounterTimeline>([c] { return c.freed_at(c.user); }, [c] { return c.safe_frontier(c.user); });
+  }
   if (c.acquire != nullptr) hooks.backing = std::make_shared<CBacking>(c);
   if (c.on_pressure != nullptr) hooks.on_pressure = [c](size_t bytes) { return c.on_pressure(c.user, bytes) != 0; };
   if (c.on_out_of_memory != nullptr) {

@@ -57,6 +57,7 @@ int Fail(int code, std::string_view message) {
 int Fail(const absl::Status& status) {
   const int code = absl::IsInvalidArgument(status)     ? BFC_ERROR_INVALID
                    : absl::IsResourceExhausted(status) ? BFC_ERROR_OUT_OF_MEMORY
+                   : absl::IsDataLoss(status)          ? BFC_ERROR_DAMAGED
                                                        : BFC_ERROR_OTHER;
   return Fail(code, ToStd(status.message()));
 }

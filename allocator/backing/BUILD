@@ -22,6 +22,7 @@ bfc_library(
     ],
     hdrs = [
         "host_backing.h",
+        "memory_access.h",
         "simulated_backing.h",
     ],
     deps = [

@@ -83,7 +83,27 @@ class CudaBacking final : public Backing {
   std::optional<CudaPages> pages_;
 };
 
+class CudaAccess final : public MemoryAccess {
+ public:
+  explicit CudaAccess(const cuda::Device& device) : device_(device) {}
+
+  absl::Status Fill(AddressRange range, uint8_t value) override {
+    return cuda::Fill(device_, range.address, range.bytes, value);
+  }
+  absl::Status Read(AddressRange range, uint8_t* out) override {
+    return cuda::Read(device_, range.address, range.bytes, out);
+  }
+
+ private:
+  const cuda::Device device_;
+};
+
 }  // namespace
+
+absl::StatusOr<std::shared_ptr<MemoryAccess>> MakeCudaAccess(int device) {
+  BFC_ASSIGN_OR_RETURN(const cuda::Device opened, cuda::Device::Open(device));
+  return std::make_shared<CudaAccess>(opened);
+}
 
 absl::StatusOr<std::shared_ptr<Backing>> MakeCudaBacking(BackingKind kind, int device) {
   if (kind != BackingKind::kCuda && kind != BackingKind::kPinned && kind != BackingKind::kManaged) {
@@ -109,6 +129,10 @@ absl::StatusOr<std::shared_ptr<Backing>> MakeCudaBacking(BackingKind kind, int d
 
 absl::StatusOr<std::shared_ptr<bfc::Backing>> bfc::MakeCudaBacking(BackingKind /*kind*/, int /*device*/) {
   return absl::UnavailableError("this build is host-only: rebuild with the headers of CUDA 12 or later in CUDA_HOME");
+}
+
+absl::StatusOr<std::shared_ptr<bfc::MemoryAccess>> bfc::MakeCudaAccess(int device) {
+  return MakeCudaBacking(BackingKind::kCuda, device).status();
 }
 
 #endif  // BFC_WITH_CUDA

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "absl/status/statusor.h"
+#include "allocator/backing/memory_access.h"
 #include "bfc/backing.h"
 #include "bfc/options.h"
 
@@ -12,6 +13,9 @@ namespace bfc {
 
 // `kind` is kCuda, kPinned or kManaged. With no driver or no such device, an error that says which.
 absl::StatusOr<std::shared_ptr<Backing>> MakeCudaBacking(BackingKind kind, int device);
+
+// For device and managed memory.
+absl::StatusOr<std::shared_ptr<MemoryAccess>> MakeCudaAccess(int device);
 
 }  // namespace bfc
 

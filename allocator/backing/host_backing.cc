@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <bit>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <list>
 #include <mutex>
@@ -13,6 +14,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
+#include "allocator/base/poison.h"
 #include "allocator/base/text.h"
 
 namespace bfc {
@@ -57,7 +59,7 @@ std::optional<uint64_t> ReadNumber(const std::string& path, const std::string& k
 
 class HostVirtualMemory final : public VirtualMemory {
  public:
-  explicit HostVirtualMemory(uint64_t page_bytes) : page_bytes_(page_bytes) {}
+  HostVirtualMemory(uint64_t page_bytes, bool poisoned) : page_bytes_(page_bytes), poisoned_(poisoned) {}
 
   uint64_t page_bytes() const override { return page_bytes_; }
 
@@ -70,8 +72,11 @@ class HostVirtualMemory final : public VirtualMemory {
   absl::Status Unreserve(AddressRange range) override { return UnmapAll(range); }
 
   absl::Status Map(AddressRange range) override {
-    if (mprotect(ToPointer(range.address), range.bytes, PROT_READ | PROT_WRITE) == 0) return absl::OkStatus();
-    return SystemError("mprotect", range.bytes);
+    if (mprotect(ToPointer(range.address), range.bytes, PROT_READ | PROT_WRITE) != 0) {
+      return SystemError("mprotect", range.bytes);
+    }
+    if (poisoned_) Poison(range.address, range.bytes);
+    return absl::OkStatus();
   }
 
   absl::Status Unmap(AddressRange range) override {
@@ -80,22 +85,31 @@ class HostVirtualMemory final : public VirtualMemory {
     // The memory is back already. This stops a huge page from covering it again, and may fail at the
     // kernel's limit on mappings.
     mprotect(start, range.bytes, PROT_NONE);
+    if (poisoned_) Unpoison(range.address, range.bytes);
     return absl::OkStatus();
   }
 
  private:
   const uint64_t page_bytes_;
+  const bool poisoned_;
 };
 
 class HostBacking final : public Backing {
  public:
+  explicit HostBacking(bool poisoned) : poisoned_(poisoned) {}
+
   absl::StatusOr<uint64_t> Acquire(uint64_t bytes) override {
     absl::StatusOr<uint64_t> address = MapAligned(bytes, kHugePage, PROT_READ | PROT_WRITE);
     if (address.ok()) madvise(ToPointer(*address), bytes, MADV_HUGEPAGE);
+    if (address.ok() && poisoned_) Poison(*address, bytes);
     return address;
   }
 
-  absl::Status Release(AddressRange region) override { return UnmapAll(region); }
+  absl::Status Release(AddressRange region) override {
+    // Poison would outlast the mapping, and fall on whoever gets these addresses next.
+    if (poisoned_) Unpoison(region.address, region.bytes);
+    return UnmapAll(region);
+  }
 
   uint64_t alignment() const override { return kHugePage; }
 
@@ -120,16 +134,43 @@ class HostBacking final : public Backing {
       return absl::InvalidArgumentError("option page: the host's smallest page is " + FormatBytes(SystemPage()));
     }
     const std::lock_guard hold(mutex_);
-    return &opened_.emplace_back(page_bytes);
+    return &opened_.emplace_back(page_bytes, poisoned_);
   }
 
  private:
+  const bool poisoned_;
   std::mutex mutex_;
   std::list<HostVirtualMemory> opened_;  // One for each pool.
 };
 
+class HostAccess final : public MemoryAccess {
+ public:
+  explicit HostAccess(bool poisoned) : poisoned_(poisoned) {}
+
+  absl::Status Fill(AddressRange range, uint8_t value) override {
+    return Touch(range, [=](void* memory) { std::memset(memory, value, range.bytes); });
+  }
+
+  absl::Status Read(AddressRange range, uint8_t* out) override {
+    return Touch(range, [=](void* memory) { std::memcpy(out, memory, range.bytes); });
+  }
+
+ private:
+  template <typename Work>
+  absl::Status Touch(AddressRange range, Work work) const {
+    if (poisoned_) Unpoison(range.address, range.bytes);
+    work(ToPointer(range.address));
+    if (poisoned_) Poison(range.address, range.bytes);
+    return absl::OkStatus();
+  }
+
+  const bool poisoned_;
+};
+
 }  // namespace
 
-std::shared_ptr<Backing> MakeHostBacking() { return std::make_shared<HostBacking>(); }
+std::shared_ptr<Backing> MakeHostBacking(bool poisoned) { return std::make_shared<HostBacking>(poisoned); }
+
+std::shared_ptr<MemoryAccess> MakeHostAccess(bool poisoned) { return std::make_shared<HostAccess>(poisoned); }
 
 }  // namespace bfc

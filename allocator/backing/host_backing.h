@@ -4,11 +4,16 @@
 
 #include <memory>
 
+#include "allocator/backing/memory_access.h"
 #include "bfc/backing.h"
 
 namespace bfc {
 
-std::shared_ptr<Backing> MakeHostBacking();
+// With `poisoned`, memory is out of bounds to AddressSanitizer for as long as it is held.
+std::shared_ptr<Backing> MakeHostBacking(bool poisoned = false);
+
+// With `poisoned`, for bytes that are out of bounds before and after.
+std::shared_ptr<MemoryAccess> MakeHostAccess(bool poisoned);
 
 }  // namespace bfc
 

@@ -31,6 +31,7 @@ inline constexpr uint32_t kClaimedTag = 1 << 25;  // A hole set aside while the 
 inline constexpr uint32_t kEdgeTag = 1 << 26;     // Address and size are the whole region's.
 inline constexpr uint32_t kSpareTag = 1 << 27;    // Not a chunk. `next` is the next spare.
 inline constexpr uint32_t kSharedTag = 1 << 28;   // With kLiveTag: other streams use it too.
+inline constexpr uint32_t kGuardedTag = 1 << 29;  // With kLiveTag: its padding holds guard bytes.
 
 struct alignas(64) Chunk {
   struct Hole {

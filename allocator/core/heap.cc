@@ -1,5 +1,7 @@
 #include "allocator/core/heap.h"
 
+#include <utility>
+
 namespace bfc {
 
 bool Heap::ReserveRecords() {
@@ -20,6 +22,39 @@ bool Heap::ReserveRecords() {
   return true;
 }
 
+Bins& Heap::BinsOf(const Chunk& hole) {
+  if (ends_ == nullptr || hole.tag != kCommonLane || hole.address < ends_->gap_start) return BinsOf(hole.tag);
+  return hole.address < ends_->gap_end ? ends_->gap : ends_->upper;
+}
+
+void Heap::MakeHole(ChunkRef ref, Lane lane, uint64_t action) {
+  const Chunks chunks = this->chunks();
+  if (ends_ == nullptr || lane != kCommonLane) return Coalesce(chunks, ref, lane, action);
+  Chunk& hole = chunks[ref];
+  hole.tag = kCommonLane;
+  for (const ChunkRef neighbour : {hole.prev, hole.next}) {
+    if (chunks[neighbour].tag != kCommonLane) continue;
+    BinsOf(chunks[neighbour]).Remove(chunks, neighbour);
+    hole.address = std::min(hole.address, chunks[neighbour].address);
+    hole.size += chunks[neighbour].size;
+    Unlink(chunks, neighbour);
+  }
+  if (hole.address <= ends_->gap_end && ends_->gap_start <= hole.end()) {
+    ends_->gap_start = hole.address;
+    ends_->gap_end = hole.end();
+  }
+  BinsOf(hole).Insert(chunks, ref);
+}
+
+void Heap::Free(ChunkRef& link, Lane lane, uint64_t action) { MakeHole(FreeAndClaim(link).first, lane, action); }
+
+Place Heap::FreeAndClaim(ChunkRef& link) {
+  const ChunkRef ref = link;
+  LiveMap::Erase(chunks(), link);
+  chunks()[ref].tag = kCommonLane | kClaimedTag;
+  return {ref, chunks()[ref].address, chunks()[ref].size};
+}
+
 Place Heap::Claim(Place place) {
   const Chunks chunks = this->chunks();
   const uint64_t end = place.address + place.size;
@@ -27,21 +62,20 @@ Place Heap::Claim(Place place) {
   while (chunks[ref].end() <= place.address) ref = chunks[ref].next;
 
   for (uint64_t cursor = place.address; cursor < end; cursor = chunks[ref].end(), ref = chunks[ref].next) {
-    const Lane lane = chunks[ref].tag;
-    Bins& bins = BinsOf(lane);
     const auto split_at = [&](uint64_t address) {
       const ChunkRef front = SplitFront(chunks, ref, address - chunks[ref].address);
-      chunks[front].tag = lane;
+      chunks[front].tag = chunks[ref].tag;
       chunks[front].action = chunks[ref].action;
       return front;
     };
+    const auto put_back = [&](ChunkRef rest) { BinsOf(chunks[rest]).Insert(chunks, rest); };
+    Bins& bins = BinsOf(chunks[ref]);
     bins.Remove(chunks, ref);
-    if (chunks[ref].address < cursor) bins.Insert(chunks, split_at(cursor));
-    if (chunks[ref].end() > end) {
-      const ChunkRef front = split_at(end);
-      bins.Insert(chunks, ref);
-      ref = front;
+    if (ends_ != nullptr && &bins == &ends_->gap) {
+      place.upper ? ends_->gap_end = cursor : ends_->gap_start = std::min(end, ends_->gap_end);
     }
+    if (chunks[ref].address < cursor) put_back(split_at(cursor));
+    if (chunks[ref].end() > end) put_back(std::exchange(ref, split_at(end)));
     chunks[ref].tag |= kClaimedTag;
     if (cursor == place.address) place.first = ref;
   }
@@ -67,7 +101,7 @@ ChunkRef Heap::Commit(Place claimed, Lane lane) {
 void Heap::Unclaim(ChunkRef ref, Lane lane) {
   const Chunk& piece = chunks()[ref];
   if (piece.lane() != kCommonLane) lanes_[piece.lane() - 1]->bytes -= piece.size;
-  Coalesce(chunks(), ref, lane, piece.action);
+  MakeHole(ref, lane, piece.action);
 }
 
 void Heap::Abandon(Place claimed) {
@@ -92,7 +126,11 @@ void Heap::AddRegion(uint64_t address, uint64_t size) {
   const ChunkRef hole = NewRecord(chunks);
   chunks[edge] = {.address = address, .size = size, .prev = hole, .next = hole, .tag = kEdgeTag};
   chunks[hole] = {.address = address, .size = size, .prev = edge, .next = edge, .tag = kCommonLane};
-  common_.Insert(chunks, hole);
+  if (ends_ != nullptr) {
+    ends_->gap_start = address;
+    ends_->gap_end = address + size;
+  }
+  BinsOf(chunks[hole]).Insert(chunks, hole);
 }
 
 bool Heap::IsIdle(ChunkRef edge) const {
@@ -102,14 +140,15 @@ bool Heap::IsIdle(ChunkRef edge) const {
 
 void Heap::RemoveIdleRegion(ChunkRef edge) {
   const ChunkRef hole = chunks()[edge].next;
-  common_.Remove(chunks(), hole);
+  BinsOf(chunks()[hole]).Remove(chunks(), hole);
+  if (ends_ != nullptr) ends_->gap_start = ends_->gap_end = 0;
   DropRecord(chunks(), hole);
   DropRecord(chunks(), edge);
   std::erase(regions_, edge);
 }
 
 void Heap::OpenLane(Lane lane) {
-  while (lanes_.size() < lane) lanes_.push_back(std::make_unique<PendingLane>());
+  while (lanes_.size() < lane) lanes_.push_back(std::make_unique<PendingLane>(PendingLane{.sealed = first_seal_}));
 }
 
 uint64_t Heap::pending_bytes() const {
@@ -129,7 +168,8 @@ ChunkRef Heap::FindContaining(uint64_t address) const {
 }
 
 uint64_t Heap::bookkeeping_bytes() const {
-  return record_bytes() + live_.bytes() + lanes_.size() * sizeof(PendingLane) + regions_.capacity() * sizeof(ChunkRef);
+  return record_bytes() + live_.bytes() + lanes_.size() * sizeof(PendingLane) + regions_.capacity() * sizeof(ChunkRef) +
+         (ends_ != nullptr ? sizeof(Ends) : 0);
 }
 
 }  // namespace bfc

@@ -2,6 +2,9 @@
 //
 // Chunks tile each region. Every hole is in its lane's bins, no two neighbouring holes share a lane
 // unless one is sealed, and every live chunk is in the live map. Not thread-safe.
+//
+// A two-ended heap has one region, whose common holes are the lower end's, the upper end's, or the gap
+// between them. Take and FreeInline know nothing of that, and are not for such a heap.
 #ifndef BFC_ALLOCATOR_CORE_HEAP_H_
 #define BFC_ALLOCATOR_CORE_HEAP_H_
 
@@ -24,14 +27,29 @@ struct Place {
   ChunkRef first = kNoChunk;
   uint64_t address = 0;
   uint64_t size = 0;
+  bool upper = false;  // The end that gains whatever the range takes of the gap.
 
   explicit operator bool() const { return first != kNoChunk; }
+};
+
+// Below `gap_start` all is the lower end's, and from `gap_end` on the upper end's. Between them is one
+// common hole or nothing, and no other common hole touches them.
+struct Ends {
+  uint64_t gap_start = 0;
+  uint64_t gap_end = 0;
+  Bins gap;
+  Bins upper{/*highest_first=*/true};
 };
 
 class Heap {
  public:
   // With `classic`, a hole is split only if the rest is as large as the request or is 128 MiB.
   explicit Heap(bool classic) : smallest_sure_split_(classic ? 128 << 20 : kUnit) {}
+
+  // Before the first region.
+  void MakeTwoEnded() { ends_ = std::make_unique<Ends>(); }
+  // Null unless two-ended. The lower end's holes are then bins(kCommonLane).
+  const Ends* ends() const { return ends_.get(); }
 
   // Makes sure of enough spare records for any one call below, and must succeed once before any
   // other. May move the records. Returns false if the host has no memory.
@@ -71,12 +89,15 @@ class Heap {
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& FindLive(uint64_t address) const { return live_.Find(chunks(), address); }
 
   // Makes a hole of the block that FindLive found. `action` matters only outside the common lane.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Free(ChunkRef& link, Lane lane, uint64_t action) {
+  void Free(ChunkRef& link, Lane lane, uint64_t action);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeInline(ChunkRef& link, Lane lane, uint64_t action) {
     const Chunks chunks = this->chunks();
     const ChunkRef ref = link;
     LiveMap::Erase(chunks, link);
     Coalesce(chunks, ref, lane, action);
   }
+  // Makes the block a claimed place of the common lane instead.
+  Place FreeAndClaim(ChunkRef& link);
 
   // Sets a place aside, as pieces that remember their lanes, and returns it with `first` updated.
   Place Claim(Place place);
@@ -98,7 +119,9 @@ class Heap {
   void OpenLane(Lane lane);
   // A merged hole takes the later date, so a busy lane's would never be over. After this, the holes
   // freed by `date` merge with no other free.
-  void Seal(Lane lane, uint64_t date) { lanes_[lane - 1]->sealed = date; }
+  void Seal(Lane lane, uint64_t date) { lanes_[lane - 1]->sealed = std::max(lanes_[lane - 1]->sealed, date); }
+  // Before the first lane: seals them all for good.
+  void KeepFreesApart() { first_seal_ = UINT64_MAX; }
   // In holes and claimed pieces, outside the common lane.
   uint64_t lane_bytes(Lane lane) const { return lanes_[lane - 1]->bytes; }
   uint64_t pending_bytes() const;
@@ -126,6 +149,8 @@ class Heap {
   };
 
   Bins& BinsOf(Lane lane) { return lane == kCommonLane ? common_ : lanes_[lane - 1]->bins; }
+
+  Bins& BinsOf(const Chunk& hole);
 
   ChunkRef NewRecord(Chunks chunks) {
     const ChunkRef ref = spares_;
@@ -213,6 +238,10 @@ class Heap {
     bins.Resized(chunks, merged);
   }
 
+  // Coalesce, for any heap.
+  void MakeHole(ChunkRef ref, Lane lane, uint64_t action);
+  bool AreEndsInOrder() const;
+
   // Returns a claimed piece to `lane`.
   void Unclaim(ChunkRef ref, Lane lane);
 
@@ -224,6 +253,8 @@ class Heap {
   std::vector<std::unique_ptr<PendingLane>> lanes_;
   std::vector<ChunkRef> regions_;
   Bins common_;
+  std::unique_ptr<Ends> ends_;
+  uint64_t first_seal_ = 0;
 };
 
 }  // namespace bfc

@@ -13,6 +13,20 @@ absl::Status Broken(const char* what, uint64_t where) {
 
 }  // namespace
 
+bool Heap::AreEndsInOrder() const {
+  const Chunks chunks = this->chunks();
+  for (ChunkRef ref = common_.First(chunks); ref != kNoChunk; ref = common_.Next(chunks, ref)) {
+    if (chunks[ref].end() >= ends_->gap_start) return false;
+  }
+  for (ChunkRef ref = ends_->upper.First(chunks); ref != kNoChunk; ref = ends_->upper.Next(chunks, ref)) {
+    if (chunks[ref].address <= ends_->gap_end) return false;
+  }
+  const ChunkRef gap = ends_->gap.First(chunks);
+  if (gap == kNoChunk) return ends_->gap_start == ends_->gap_end;
+  return gap == ends_->gap.Last(chunks) && chunks[gap].address == ends_->gap_start &&
+         chunks[gap].end() == ends_->gap_end;
+}
+
 absl::Status Heap::Validate(Totals& totals) const {
   const Chunks chunks = this->chunks();
   const uint64_t capacity = end_ref_ / kRefStride - 1;
@@ -49,6 +63,13 @@ absl::Status Heap::Validate(Totals& totals) const {
     if (cursor != region.end() || region.prev != prev) return Broken("a region that is not tiled", cursor);
   }
 
+  if (ends_ != nullptr) {
+    const int64_t in_gap = ends_->gap.Check(chunks, kCommonLane);
+    const int64_t in_upper = ends_->upper.Check(chunks, kCommonLane);
+    if (in_gap < 0 || in_upper < 0 || !AreEndsInOrder())
+      return Broken("holes on the wrong side of the gap", ends_->gap_start);
+    holes[kCommonLane] -= in_gap + in_upper;
+  }
   for (Lane lane = 0; lane <= lanes_.size(); ++lane) {
     if (bins(lane).Check(chunks, lane) != holes[lane]) return Broken("wrong bins for the lane", lane);
     if (lane != kCommonLane && bytes[lane] != lane_bytes(lane)) return Broken("a wrong total for the lane", lane);

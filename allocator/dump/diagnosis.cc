@@ -36,6 +36,11 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   const uint64_t limit = *header.limit_bytes;
   const FailedRequest& request = *header.failure;
   const std::string room = FormatBytes(Excess(limit, usage.bytes_in_use));
+  if (!request.end.empty()) {
+    return absl::StrFormat(
+        "The limit leaves %s, but the %s end may use only its own holes and the gap, of which the largest is %s.", room,
+        Printable(request.end, kNameBytes), FormatBytes(request.end_largest_free_bytes));
+  }
   if (header.page_bytes != 0) {
     const uint64_t whole = limit - limit % header.page_bytes;
     if (usage.bytes_in_use + request.rounded_bytes > whole) {
@@ -74,6 +79,22 @@ std::string DescribeHolds(const FailedRequest& request, const Usage& usage) {
   }
   if (request.during_capture) parts.emplace_back("A graph capture is open, so nothing could be released or awaited.");
   return absl::StrJoin(parts, " ");
+}
+
+std::string DescribeOwners(const std::vector<OwnerUsage>& owners, size_t most) {
+  if (owners.empty()) return "";
+  const size_t shown = std::min(owners.size(), most);
+  std::string text = "\nLargest owners:";
+  for (size_t i = 0; i < shown; ++i) {
+    absl::StrAppendFormat(&text, "\n  %10s  %s, in %s", FormatBytes(owners[i].bytes), OwnerName(owners[i].name),
+                          Counted(owners[i].chunks, "block"));
+  }
+  if (owners.size() > shown) {
+    const uint64_t rest = std::accumulate(owners.begin() + shown, owners.end(), uint64_t{0},
+                                          [](uint64_t sum, const OwnerUsage& owner) { return sum + owner.bytes; });
+    absl::StrAppendFormat(&text, "\n  %10s  %s", FormatBytes(rest), Counted(owners.size() - shown, "other owner"));
+  }
+  return text;
 }
 
 }  // namespace
@@ -147,20 +168,15 @@ std::string FailureMessage(const MapHeader& header, const Usage& usage, const st
                         FormatBytes(usage.bytes_in_use), Counted(usage.chunks_in_use, "block"),
                         FormatBytes(usage.free_bytes), FormatBytes(usage.largest_free_bytes),
                         FormatBytes(usage.pool_bytes()), FormatBytes(*header.limit_bytes));
-  if (owners.empty()) return text;
+  return text + DescribeOwners(owners, kOwnersShown);
+}
 
-  const size_t shown = std::min(owners.size(), kOwnersShown);
-  text += "\nLargest owners:";
-  for (size_t i = 0; i < shown; ++i) {
-    absl::StrAppendFormat(&text, "\n  %10s  %s, in %s", FormatBytes(owners[i].bytes), OwnerName(owners[i].name),
-                          Counted(owners[i].chunks, "block"));
-  }
-  if (owners.size() > shown) {
-    const uint64_t rest = std::accumulate(owners.begin() + shown, owners.end(), uint64_t{0},
-                                          [](uint64_t sum, const OwnerUsage& owner) { return sum + owner.bytes; });
-    absl::StrAppendFormat(&text, "\n  %10s  %s", FormatBytes(rest), Counted(owners.size() - shown, "other owner"));
-  }
-  return text;
+std::string LeakMessage(const MemoryMap& map) {
+  constexpr size_t kLeakersShown = 10;
+  const Usage usage = SumUsage(map);
+  return absl::StrFormat("%s was destroyed with %s still in use, in %s.%s", Printable(map.allocator_name, kNameBytes),
+                         FormatBytes(usage.bytes_in_use), Counted(usage.chunks_in_use, "block"),
+                         DescribeOwners(SumOwners(map), kLeakersShown));
 }
 
 }  // namespace bfc

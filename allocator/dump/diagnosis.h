@@ -21,6 +21,9 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
                            const std::vector<PagePin>& pins);
 
+// For a pool that is destroyed with blocks in use: whose they are.
+std::string LeakMessage(const MemoryMap& map);
+
 }  // namespace bfc
 
 #endif  // BFC_ALLOCATOR_DUMP_DIAGNOSIS_H_

@@ -63,6 +63,8 @@ void WriteFailure(const FailedRequest& request, WireWriter& out) {
     out.Integer({6, "backing_refused"}, request.backing_refused);
     out.Text({7, "backing_error"}, request.backing_error);
     out.Integer({8, "during_capture"}, request.during_capture);
+    out.Text({9, "end"}, request.end);
+    out.Integer({10, "end_largest_free_bytes"}, request.end_largest_free_bytes);
   });
 }
 

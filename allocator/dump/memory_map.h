@@ -43,6 +43,9 @@ struct FailedRequest {
   bool backing_refused = false;
   std::string backing_error;
   bool during_capture = false;
+  // Of a two-ended pool that was not simply full: "lower" or "upper", and the most that it could have had.
+  std::string end;
+  uint64_t end_largest_free_bytes = 0;
 };
 
 struct ProcessInfo {

@@ -25,8 +25,7 @@ uint32_t LabelWithStack(uint32_t label, CallStack stack);
 // Empty for a label without one. Lasts as long as the process.
 const CallStack& LabelStack(uint32_t label);
 
-// In a shared library a thread-local costs a call, so programs that set no label and sample
-// no stack skip it.
+// In a shared library a thread-local costs a call, so programs that set no label skip it.
 extern std::atomic<bool> any_owner_set;
 extern constinit thread_local Owner thread_owner;
 

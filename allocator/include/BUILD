@@ -13,6 +13,7 @@ bfc_library(
     name = "types",
     hdrs = [
         "bfc/backing.h",
+        "bfc/counter_timeline.h",
         "bfc/hooks.h",
         "bfc/label.h",
         "bfc/options.h",

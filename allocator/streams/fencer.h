@@ -45,7 +45,9 @@ class Fencer {
 
   // Calls nothing. Returns a fence that the source no longer needs, or 0.
   [[nodiscard]] static Fence Mark(Source& source, uint64_t date, Fence fence) {
-    if (source.marks.size() >= Source::kUsualMarks && source.marks.size() > source.pinned_marks) {
+    const size_t marks = source.marks.size();
+    // A counter gives the same fence until it moves.
+    if (marks > source.pinned_marks && (marks >= source.most_marks || source.marks.back().fence == fence)) {
       return std::exchange(source.marks.back(), {date, fence}).fence;
     }
     source.marks.push_back({date, fence});

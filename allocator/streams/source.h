@@ -56,6 +56,7 @@ struct Source {
 
   // Under the fence lock.
   std::vector<Mark> marks;  // Oldest first.
+  size_t most_marks = kUsualMarks;
   size_t pinned_marks = 0;  // The host is blocked on one of the first so many.
   bool capture_ended = false;
 };

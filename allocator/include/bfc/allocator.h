@@ -2,6 +2,7 @@
 //
 // Every method may be called from any thread at any time. Misuse is an error that changes nothing.
 // Running out of memory is absl::StatusCode::kResourceExhausted, with the diagnosis as its message.
+// With the option debug, Deallocate and Validate give kDataLoss for damaged memory; the free is still done.
 #ifndef BFC_ALLOCATOR_H_
 #define BFC_ALLOCATOR_H_
 
@@ -14,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "bfc/backing.h"
+#include "bfc/counter_timeline.h"
 #include "bfc/hooks.h"
 #include "bfc/label.h"
 #include "bfc/options.h"
@@ -39,11 +41,15 @@ class XSpace;
 
 class Pool;
 
+// Of a pool with the option two_ended. Every other pool has only a lower end.
+enum class End { kLower, kUpper };
+
 struct AllocateOptions {
   // Any power of two. Blocks are never aligned to less than 256, and 0 means that.
   size_t alignment = kMinAlignment;
   // The caller has a way to do without. A failure then returns at once: no retry, callback, log or dump.
   bool may_fail = false;
+  End end = End::kLower;
 };
 
 class BfcAllocator {
@@ -60,6 +66,7 @@ class BfcAllocator {
   static absl::Status ConfigureDefault(int device, const Options& options);
 
   // Waits for the work that may touch the pool, then gives everything back, blocks still in use included.
+  // Those are listed by owner on standard error, unless max_logs is 0.
   ~BfcAllocator();
 
   BfcAllocator(const BfcAllocator&) = delete;
@@ -115,7 +122,8 @@ class BfcAllocator {
   // memory. If that fails, the trace is kept for another call.
   absl::Status StopTrace(const std::string& path);
 
-  // Recounts all bookkeeping. Slow, and meant for tests.
+  // Recounts all bookkeeping and, with the option debug, checks every guard and every block in quarantine.
+  // Slow, and meant for tests.
   absl::Status Validate() const;
 
   const std::string& name() const;

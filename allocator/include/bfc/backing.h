@@ -1,7 +1,8 @@
 // Where a pool's memory comes from. Implement Backing to put bfc on top of memory of your own.
 //
-// A pool never reads or writes the memory, and never holds its allocation lock during these calls.
-// It makes one call at a time, except that Totals and Properties may come from any thread at any moment.
+// A pool never reads or writes the memory, except under the option debug, and never holds its
+// allocation lock during these calls. It makes one call at a time, except that Totals and Properties
+// may come from any thread at any moment.
 // "No room" is absl::StatusCode::kResourceExhausted. Any other error reaches the caller as it is.
 // A call that fails must change nothing. No call may throw, or allocate from the pool that made it.
 #ifndef BFC_BACKING_H_

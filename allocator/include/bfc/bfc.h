@@ -22,7 +22,8 @@ extern "C" {
 enum {
   BFC_ERROR_INVALID = 1, /* A bad argument or a misuse. Nothing has changed. */
   BFC_ERROR_OUT_OF_MEMORY = 2,
-  BFC_ERROR_OTHER = 3 /* From the driver, the backing or the file system. */
+  BFC_ERROR_OTHER = 3,  /* From the driver, the backing or the file system. */
+  BFC_ERROR_DAMAGED = 4 /* The option debug found a stray write. The call has still done its work. */
 };
 
 typedef struct bfc_allocator bfc_allocator;
@@ -66,6 +67,20 @@ int bfc_record_stream(bfc_allocator* allocator, const void* block, void* stream)
 int bfc_keep_stream(bfc_allocator* allocator, void* stream);
 int bfc_forget_stream(bfc_allocator* allocator, void* stream);
 
+/* A request of any kind, and the only way to the upper end of a pool with the option two_ended. */
+typedef struct bfc_request {
+  size_t struct_size;
+  size_t bytes;
+  size_t alignment;
+  void* stream; /* Used only with `on_stream`. */
+  int on_stream;
+  int may_fail;
+  int upper_end;
+  int reserved; /* 0 */
+} bfc_request;
+
+void* bfc_allocate_request(bfc_allocator* allocator, const bfc_request* request);
+
 /* These return 0 unless `block` is the start of a block in use. */
 size_t bfc_requested_size(bfc_allocator* allocator, const void* block);
 size_t bfc_allocated_size(bfc_allocator* allocator, const void* block);
@@ -75,6 +90,8 @@ uint64_t bfc_allocation_id(bfc_allocator* allocator, const void* block);
 size_t bfc_trim(bfc_allocator* allocator);
 /* Lets another CUDA device use a paged pool's memory. */
 int bfc_grant_peer_access(bfc_allocator* allocator, int device);
+/* Recounts all bookkeeping and, with the option debug, looks for stray writes. Slow. */
+int bfc_validate(bfc_allocator* allocator);
 /* Writes a MemoryDump. The file appears whole or not at all. */
 int bfc_dump_memory_map(bfc_allocator* allocator, const char* path);
 
@@ -141,6 +158,10 @@ typedef struct bfc_hooks {
   /* The pool has gained or released a region, or a run of pages. In order, but after the fact. */
   void (*on_region_gained)(void* user, void* region, size_t bytes);
   void (*on_region_released)(void* user, void* region, size_t bytes);
+
+  /* A counter in place of the backing's streams: set both. They are those of bfc::CounterTimeline. */
+  uint64_t (*freed_at)(void* user);
+  uint64_t (*safe_frontier)(void* user);
 } bfc_hooks;
 
 bfc_allocator* bfc_create_with_hooks(const char* options, const bfc_hooks* hooks);

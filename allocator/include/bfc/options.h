@@ -62,6 +62,8 @@ struct Options {
   std::optional<TraceParts> trace_with;
   std::optional<std::chrono::nanoseconds> trace_duration;
   std::optional<uint64_t> trace_events;
+  std::optional<bool> two_ended;
+  std::optional<bool> debug;
 
   // False ignores BFC_OPTIONS and TF_BFC_MEMORY_DUMP.
   bool use_environment = true;

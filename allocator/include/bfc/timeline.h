@@ -75,6 +75,10 @@ class Timeline {
   virtual absl::Status Block(Fence fence) = 0;
   // Blocks the host until all work queued so far, on every stream, is done.
   virtual absl::Status BlockOnAll() = 0;
+
+  // If false, the three above are never called, and only HasPassed ends a free. The pool then fences
+  // every free at once, so that none is held up by a later one. Never changes.
+  virtual bool can_wait() const { return true; }
 };
 
 }  // namespace bfc

@@ -231,6 +231,28 @@ CUresult MemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* 
   return CUDA_SUCCESS;
 }
 
+// Visits each byte as the legacy stream would, which waits for no non-blocking stream.
+CUresult ForEachByte(uint64_t address, uint64_t bytes, absl::FunctionRef<void(uint8_t&)> visit) {
+  if (Capture* capture = BlockingCapture(ThisThread().context()))
+    return Spoil(*capture, "a blocking stream is being captured");
+  if (const CUresult result = CheckIdle(address, bytes)) return result;
+  for (const uint64_t end = address + bytes; address < end; ++address) {
+    uint32_t* const word = Word(CurrentDevice(), address - address % 4);
+    if (word == nullptr) return CUDA_ERROR_INVALID_VALUE;
+    visit(reinterpret_cast<uint8_t*>(word)[address % 4]);
+  }
+  return CUDA_SUCCESS;
+}
+
+CUresult MemsetD8(CUdeviceptr address, unsigned char value, size_t bytes) {
+  return ForEachByte(address, bytes, [value](uint8_t& byte) { byte = value; });
+}
+
+CUresult MemcpyDtoH(void* host, CUdeviceptr address, size_t bytes) {
+  auto* out = static_cast<uint8_t*>(host);
+  return ForEachByte(address, bytes, [&out](const uint8_t& byte) { *out++ = byte; });
+}
+
 }  // namespace
 
 Mapping* MappingAt(uint64_t address, uint64_t* start) {
@@ -264,6 +286,8 @@ void RegisterMemory() {
   BFC_FAKE_FUNCTION(MemHostAlloc, 2020, kUnsafe)
   BFC_FAKE_FUNCTION(MemFree, 3020, kUnsafe)
   BFC_FAKE_FUNCTION(MemFreeHost, 2000, kUnsafe)
+  BFC_FAKE_FUNCTION(MemsetD8, 3020, kUnsafe)
+  BFC_FAKE_FUNCTION(MemcpyDtoH, 3020, kUnsafe)
   BFC_FAKE_FUNCTION(MemAllocAsync, 11020, kInContext)
   BFC_FAKE_FUNCTION(MemFreeAsync, 11020, kInContext)
   BFC_FAKE_FUNCTION(DeviceGetDefaultMemPool, 11020, kNeedsInit)

@@ -132,7 +132,9 @@ absl::Status ReadFailure(const proto::FailedRequest& request, MemoryMap& map) {
       .step = request.step_id(),
       .backing_refused = request.backing_refused(),
       .backing_error = CleanName(request.backing_error()),
-      .during_capture = request.during_capture()};
+      .during_capture = request.during_capture(),
+      .end = CleanName(request.end()),
+      .end_largest_free_bytes = request.end_largest_free_bytes()};
   return absl::OkStatus();
 }
 
