@@ -148,6 +148,27 @@ void Dump(benchmark::State& state) {
 }
 BENCHMARK(Dump)->Arg(1'000)->Arg(100'000)->UseRealTime()->Unit(benchmark::kMillisecond);
 
+// Fills a pool with small blocks. `longest_ms` is the slowest call, each at its best of the
+// iterations, since an interruption strikes a different call each time and growing a table does not.
+void GrowingTables(benchmark::State& state) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<Clock::duration> times(state.range(0), Clock::duration::max());
+  for (auto _ : state) {
+    Subject subject("limit=80GiB");
+    state.counters["empty_bytes"] = static_cast<double>(subject.stats().bookkeeping_bytes);
+    for (Clock::duration& best : times) {
+      const Clock::time_point start = Clock::now();
+      subject.Allocate(256);
+      best = std::min(best, Clock::now() - start);
+    }
+    state.counters["bytes_per_chunk"] = static_cast<double>(subject.stats().bookkeeping_bytes) / times.size();
+  }
+  state.counters["longest_ms"] =
+      std::chrono::duration<double, std::milli>(*std::max_element(times.begin(), times.end())).count();
+}
+// Just past a doubling of both tables.
+BENCHMARK(GrowingTables)->Arg(1'200'000)->Iterations(3)->Unit(benchmark::kMillisecond);
+
 void FailureInAFullPool(benchmark::State& state) {
   Subject subject("limit=64MiB");
   while (subject.Allocate(256) != nullptr) {

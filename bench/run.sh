@@ -1,13 +1,15 @@
 #!/usr/bin/env bash
-# run.sh [--peers] [BENCHMARK FLAGS] [TRACE...]: what `tools/dev bench` does.
+# run.sh [--peers[=alone|threads|latency|host]] [BENCHMARK FLAGS] [TRACE...]: what `tools/dev bench` does.
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
 source tools/build/setup.sh
 
-peers=false flags=() traces=()
+peers="" flags=() traces=()
 for argument; do
   case $argument in
-    --peers) peers=true ;;
+    --peers) peers=all ;;
+    --peers=alone | --peers=threads | --peers=latency | --peers=host) peers=${argument#*=} ;;
+    --peers=*) die "$argument: the parts are alone, threads, latency and host" ;;
     -*) flags+=("$argument") ;;
     *) traces+=("$(cd "$CALLER_DIR" && realpath -- "$argument")") ;;
   esac
@@ -19,13 +21,14 @@ if [[ ${#traces[@]} == 0 ]]; then
 fi
 
 prepare_build
-if ! $peers; then
+if [[ -z $peers ]]; then
   run_bazel build //bench:allocator_bench
   exec bazel-bin/bench/allocator_bench "${flags[@]}" "${traces[@]}"
 fi
 
 [[ ${#flags[@]} == 0 ]] || die "--peers takes traces only, not ${flags[*]}"
 need_peers
+need_packages libjemalloc2 libmimalloc2.0
 run_bazel build //:libbfc.so //bench:flatten
 # Built by hand, because it must use TensorFlow's abseil and protobuf and none of the project's.
 prefix=$BFC_CACHE/peers
@@ -46,4 +49,6 @@ for trace in "${traces[@]}"; do
   workloads+=("$scratch/${#workloads[@]}/${name%%.*}")
   bazel-bin/bench/flatten "$trace" >"${workloads[-1]}"
 done
-TF_CPP_MIN_LOG_LEVEL=2 "$compare" "$PWD/bazel-bin/libbfc.so" "${workloads[@]}"
+# jemalloc's thread-locals need more room than dlopen has by default.
+GLIBC_TUNABLES=glibc.rtld.optional_static_tls=16384 TF_CPP_MIN_LOG_LEVEL=2 \
+  "$compare" "$PWD/bazel-bin/libbfc.so" "$peers" "${workloads[@]}"

@@ -5,6 +5,7 @@
 #define BFC_BENCH_WORKLOAD_H_
 
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace bfc {
@@ -19,7 +20,7 @@ using Workload = std::vector<Operation>;
 
 // Returns false if an allocation failed.
 template <typename Allocator>
-bool RunWorkload(const Workload& workload, Allocator& allocator, void** slots) {
+bool RunWorkload(std::span<const Operation> workload, Allocator& allocator, void** slots) {
   for (const Operation& operation : workload) {
     if (operation.bytes == 0) {
       allocator.Free(slots[operation.slot]);

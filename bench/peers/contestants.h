@@ -5,7 +5,6 @@
 #include <dlfcn.h>
 
 #include <cstdint>
-#include <cstdlib>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -23,17 +22,24 @@ namespace peers {
 
 inline constexpr size_t kAlignment = 256;
 
-// Through the C ABI, with the default options but for a backing of addresses only, as the others have.
+// Apart from the rest of the process, which has TensorFlow's abseil and protobuf, and glibc's malloc.
+inline void* Open(const std::string& library, int flags = 0) {
+  void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | flags);
+  if (handle == nullptr) throw std::runtime_error(dlerror());
+  return handle;
+}
+
+// Through the C ABI.
 class Bfc {
  public:
-  Bfc(const std::string& library, bool traced) {
-    // TensorFlow brings another abseil and protobuf into the process.
-    void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
-    if (handle == nullptr) throw std::runtime_error(dlerror());
+  Bfc(const std::string& library, const std::string& options, bool traced = false) {
+    void* handle = Open(library, RTLD_DEEPBIND);
     allocate_ = reinterpret_cast<decltype(allocate_)>(dlsym(handle, "bfc_allocate"));
     free_ = reinterpret_cast<decltype(free_)>(dlsym(handle, "bfc_free"));
     destroy_ = reinterpret_cast<decltype(destroy_)>(dlsym(handle, "bfc_destroy"));
-    allocator_ = reinterpret_cast<decltype(&bfc_create)>(dlsym(handle, "bfc_create"))("backing=simulated");
+    // A crowd leaves blocks in use, which need no report.
+    allocator_ =
+        reinterpret_cast<decltype(&bfc_create)>(dlsym(handle, "bfc_create"))(("max_logs=0," + options).c_str());
     if (allocator_ == nullptr) throw std::runtime_error("bfc_create failed; is BFC_OPTIONS set?");
     const bfc_trace_opts all_but_stacks = {sizeof(bfc_trace_opts), 0, 1, 1, 1, 1};
     if (traced && reinterpret_cast<decltype(&bfc_start_trace)>(dlsym(handle, "bfc_start_trace"))(
@@ -108,10 +114,27 @@ class Vma {
   VmaVirtualBlock block_ = nullptr;
 };
 
-// Real memory, though untouched, so large blocks cost it system calls.
-struct Malloc {
-  void* Allocate(size_t bytes) { return std::malloc(bytes); }
-  void Free(void* block) { std::free(block); }
+// With its default settings and its own alignment, which is its quickest path.
+class Malloc {
+ public:
+  Malloc(const std::string& library, const std::string& prefix) {
+    void* handle = Open(library);
+    allocate_ = reinterpret_cast<decltype(allocate_)>(dlsym(handle, (prefix + "malloc").c_str()));
+    free_ = reinterpret_cast<decltype(free_)>(dlsym(handle, (prefix + "free").c_str()));
+  }
+
+  void* Allocate(size_t bytes) { return allocate_(bytes); }
+  void Free(void* block) { free_(block); }
+
+ private:
+  void* (*allocate_)(size_t);
+  void (*free_)(void*);
+};
+
+// For the cost of measuring.
+struct Nothing {
+  void* Allocate(size_t /*bytes*/) { return this; }
+  void Free(void* /*block*/) {}
 };
 
 }  // namespace peers

@@ -1,0 +1,137 @@
+// The ways in which one contestant is timed on one workload.
+#ifndef BFC_BENCH_PEERS_MEASURE_H_
+#define BFC_BENCH_PEERS_MEASURE_H_
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <ctime>
+#include <latch>
+#include <numeric>
+#include <span>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#include "bench/workload.h"
+
+namespace peers {
+
+using Clock = std::chrono::steady_clock;
+
+inline double NanosecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
+}
+
+// CPU time, so that other processes on the machine count for little.
+inline double CpuNanoseconds() {
+  timespec now = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) * 1e9 + static_cast<double>(now.tv_nsec);
+}
+
+template <typename Allocator>
+void Run(std::span<const bfc::Operation> operations, Allocator& allocator, std::vector<void*>& slots) {
+  if (!bfc::RunWorkload(operations, allocator, slots.data()))
+    throw std::runtime_error("a contestant ran out of memory");
+}
+
+// Nanoseconds a call, after one pass to warm the caches that the last contestant took.
+template <typename Allocator>
+double TimeAlone(const bfc::Workload& workload, Allocator& allocator) {
+  std::vector<void*> slots(workload.size());
+  Run(workload, allocator, slots);
+  const double start = CpuNanoseconds();
+  Run(workload, allocator, slots);
+  return (CpuNanoseconds() - start) / workload.size();
+}
+
+// Threads that each repeat the workload on one pool, and that go on from where they last stopped.
+template <typename Allocator>
+class Crowd {
+ public:
+  struct Result {
+    double nanoseconds;  // On the wall clock, for a call by any thread.
+    double least_share;  // The calls of the thread that made fewest, over the mean.
+  };
+
+  Crowd(const bfc::Workload& workload, Allocator& allocator, int threads)
+      : workload_(workload), allocator_(allocator), members_(threads, {std::vector<void*>(workload.size())}) {}
+
+  Result Time(std::chrono::milliseconds duration) {
+    constexpr size_t kBatch = 64;
+    std::atomic<bool> running = true;
+    std::vector<double> calls(members_.size());
+    const double elapsed = Together(
+        [&](size_t index) {
+          uint64_t made = 0;
+          while (running.load(std::memory_order_relaxed)) made += Step(members_[index], kBatch);
+          calls[index] = static_cast<double>(made);
+        },
+        [&] {
+          std::this_thread::sleep_for(duration);
+          running = false;
+        });
+    const double total = std::accumulate(calls.begin(), calls.end(), 0.0);
+    return {elapsed / total, *std::min_element(calls.begin(), calls.end()) * calls.size() / total};
+  }
+
+  // Adds the time of each of `count` calls by every thread, a reading of the clock included.
+  void SampleCalls(size_t count, std::vector<float>& samples) {
+    const size_t first = samples.size();
+    samples.resize(first + count * members_.size());
+    Together(
+        [&](size_t index) {
+          for (float& sample : std::span(samples).subspan(first + index * count, count)) {
+            const Clock::time_point start = Clock::now();
+            Step(members_[index], 1);
+            sample = static_cast<float>(NanosecondsSince(start));
+          }
+        },
+        [] {});
+  }
+
+ private:
+  struct alignas(128) Member {
+    std::vector<void*> slots;
+    size_t next = 0;
+  };
+
+  size_t Step(Member& member, size_t most) {
+    const size_t count = std::min(most, workload_.size() - member.next);
+    Run(std::span(workload_).subspan(member.next, count), allocator_, member.slots);
+    member.next = member.next + count == workload_.size() ? 0 : member.next + count;
+    return count;
+  }
+
+  // Returns the nanoseconds from their common start until the last has finished.
+  template <typename Work, typename Meanwhile>
+  double Together(Work work, Meanwhile meanwhile) {
+    std::latch arrived(std::ssize(members_));
+    std::latch go(1);
+    std::vector<std::jthread> threads;
+    threads.reserve(members_.size());
+    for (size_t index = 0; index < members_.size(); ++index) {
+      threads.emplace_back([&, index] {
+        arrived.count_down();
+        go.wait();
+        work(index);
+      });
+    }
+    arrived.wait();
+    const Clock::time_point start = Clock::now();
+    go.count_down();
+    meanwhile();
+    threads.clear();
+    return NanosecondsSince(start);
+  }
+
+  const bfc::Workload& workload_;
+  Allocator& allocator_;
+  std::vector<Member> members_;
+};
+
+}  // namespace peers
+
+#endif  // BFC_BENCH_PEERS_MEASURE_H_
