@@ -33,11 +33,11 @@ class Pool {
   static absl::StatusOr<std::unique_ptr<Pool>> Create(const Options& options, Hooks hooks);
   ~Pool();
 
-  // Null unless a backed hole of the common lane fits and the lock is free.
+  // Null unless a backed hole of the common lane fits.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment) {
     if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
     const Owner owner = CurrentOwner();
-    if (ABSL_PREDICT_FALSE(!state_.lock.TryAcquire())) return nullptr;
+    state_.lock.Acquire();
     const uint64_t size = AlignUp(bytes, kUnit);
     const ChunkRef hole = state_.heap.bins(kCommonLane).BestFit(state_.heap.chunks(), size);
     void* const block = TakeIfReady(kCommonLane, hole, size, bytes, owner, std::nullopt);
@@ -45,9 +45,9 @@ class Pool {
     return block;
   }
 
-  // False unless the block is live, no stream is involved and the lock is free.
+  // False unless the block is live and no stream is involved.
   ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFree(void* block) {
-    if (ABSL_PREDICT_FALSE(!state_.lock.TryAcquire())) return false;
+    state_.lock.Acquire();
     ChunkRef& link = state_.heap.FindLive(reinterpret_cast<uint64_t>(block));
     const bool is_plain = state_.heap.chunks()[link].tag == state_.plain_tag;
     if (ABSL_PREDICT_TRUE(is_plain)) state_.heap.FreeInline(link, kCommonLane, state_.BookFree(link, std::nullopt));

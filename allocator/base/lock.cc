@@ -7,8 +7,13 @@
 namespace bfc {
 namespace {
 
-void Pause(int times) {
-  for (int i = 0; i < times; ++i) {
+using Clock = std::chrono::steady_clock;
+using std::chrono::microseconds;
+using std::chrono::nanoseconds;
+
+// By the clock, since a pause lasts ten times as long on some processors as on others.
+void Spin(nanoseconds time) {
+  for (const Clock::time_point end = Clock::now() + time; Clock::now() < end;) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -19,18 +24,46 @@ void Pause(int times) {
 
 }  // namespace
 
-void Lock::AcquireContended() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  // Each look at the lock costs its holder a cache miss, so looks are few and ever further apart.
-  constexpr int kFirstPauses = 16;
-  constexpr int kLastPauses = 512;
-  constexpr std::chrono::microseconds kLongestNap(500);
-  for (std::chrono::microseconds nap(10);; nap = std::min(2 * nap, kLongestNap)) {
-    for (int pauses = kFirstPauses; pauses <= kLastPauses; pauses *= 2) {
-      Pause(pauses);
-      if (held_.load(std::memory_order_relaxed) == 0 && TryAcquire()) return;
-    }
-    std::this_thread::sleep_for(nap);
+bool Lock::TryAcquireIfIdle() {
+  // Long enough for a busy holder to get over the cache miss that the mark costs it.
+  constexpr nanoseconds kIdle(200);
+  uint32_t seen = kFree;
+  if (!state_.compare_exchange_strong(seen, kWatched, std::memory_order_relaxed) && seen == kHeld) return false;
+  Spin(kIdle);
+  seen = kWatched;
+  return state_.compare_exchange_strong(seen, kHeld, std::memory_order_acquire, std::memory_order_relaxed);
+}
+
+bool Lock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  constexpr int kTries = 32;
+  for (int i = 0; i < kTries; ++i) {
+    if (state_.load(std::memory_order_relaxed) != kHeld && TryAcquire()) return true;
+    Spin(nanoseconds(50));
   }
+  return false;
+}
+
+void Lock::AcquireContended() {
+  constexpr nanoseconds kFirstLook(100);
+  constexpr microseconds kTurn(100);
+  constexpr microseconds kLongestNap(1000);
+
+  // A lone waiter sits out its turn awake. In a crowd, every other waiter gets a turn first, and a
+  // thread that woke to find both cores spinning would push the holder off its own.
+  const bool is_lone = waiters_.fetch_add(1, std::memory_order_relaxed) == 0;
+  const microseconds last_look(is_lone ? 20 : 2);
+  bool acquired = false;
+  // Each look costs the holder a cache miss, so they are few and ever further apart.
+  for (nanoseconds delay = kFirstLook; !acquired && delay <= last_look; delay *= 2) {
+    Spin(delay);
+    acquired = TryAcquireIfIdle();
+  }
+  if (!acquired && is_lone) acquired = TryAcquireEagerly();
+  while (!acquired) {
+    std::this_thread::sleep_for(std::min(kTurn * waiters_.load(std::memory_order_relaxed), kLongestNap));
+    acquired = TryAcquireEagerly();
+  }
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
 }  // namespace bfc

@@ -1,13 +1,15 @@
 // A lock for short sections: one atomic exchange to take and a plain store to release.
 //
-// Nobody wakes a waiter. It spins briefly and then naps, which leaves the holder running alone with
-// a warm cache; that is what keeps throughput up when threads outnumber cores.
+// Nobody wakes a waiter. It takes the lock as soon as that falls idle, but leaves a holder who keeps
+// coming back alone for a turn, since moving the guarded data to another core costs as much as dozens
+// of sections. After the turn it takes its first chance, so that no thread starves.
 #ifndef BFC_ALLOCATOR_BASE_LOCK_H_
 #define BFC_ALLOCATOR_BASE_LOCK_H_
 
 #include <atomic>
 #include <cstdint>
 
+#include "absl/base/attributes.h"
 #include "absl/base/optimization.h"
 #include "absl/base/thread_annotations.h"
 
@@ -16,17 +18,26 @@ namespace bfc {
 class ABSL_LOCKABLE Lock {
  public:
   [[nodiscard]] bool TryAcquire() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
-    return held_.exchange(1, std::memory_order_acquire) == 0;
+    return state_.exchange(kHeld, std::memory_order_acquire) != kHeld;
   }
   void Acquire() ABSL_EXCLUSIVE_LOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (ABSL_PREDICT_FALSE(!TryAcquire())) AcquireContended();
   }
-  void Release() ABSL_UNLOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS { held_.store(0, std::memory_order_release); }
+  void Release() ABSL_UNLOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    state_.store(kFree, std::memory_order_release);
+  }
 
  private:
-  void AcquireContended();
+  static constexpr uint32_t kFree = 0;
+  static constexpr uint32_t kHeld = 1;
+  static constexpr uint32_t kWatched = 2;  // Free, and not taken since a waiter marked it.
 
-  std::atomic<uint32_t> held_ = 0;
+  ABSL_ATTRIBUTE_COLD void AcquireContended();
+  bool TryAcquireIfIdle();
+  bool TryAcquireEagerly();
+
+  std::atomic<uint32_t> state_ = kFree;
+  std::atomic<uint32_t> waiters_ = 0;  // Only sets the length of naps.
 };
 
 class ABSL_SCOPED_LOCKABLE LockHolder {
