@@ -1,12 +1,14 @@
-// bfc beside cuMemAlloc and cuMemAllocAsync: the host's time for a free and an allocation, with no
+// bfc beside cuMemAlloc, cuMemAllocAsync and RMM's pool: the host's time for a free and an allocation, with no
 // kernels running. The context is current throughout, as it is in a CUDA program.
 #include <benchmark/benchmark.h>
+#include <dlfcn.h>
 
 #include <cstdio>
 #include <functional>
 #include <memory>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "allocator/base/align.h"
@@ -18,7 +20,7 @@ namespace {
 
 struct Contestant {
   std::function<void*(uint64_t bytes)> allocate;
-  std::function<void(void* block)> free;
+  std::function<void(void* block, uint64_t bytes)> free;
   // Gives all idle memory back to the device.
   std::function<void()> trim = [] {};
 };
@@ -33,12 +35,12 @@ Entrant Bfc(const std::string& options, Order order) {
     const auto trim = [=] { Must(pool->Trim()); };
     if (order == Order::kNone) {
       return Contestant{[=](uint64_t bytes) { return Must(pool->Allocate(bytes)); },
-                        [=](void* block) { Must(pool->Deallocate(block)); }, trim};
+                        [=](void* block, uint64_t /*bytes*/) { Must(pool->Deallocate(block)); }, trim};
     }
     const Stream stream(handle);
     if (order == Order::kKeptStream) Must(pool->KeepStream(stream));
     return Contestant{[=](uint64_t bytes) { return Must(pool->Allocate(bytes, stream)); },
-                      [=](void* block) { Must(pool->Deallocate(block, stream)); }, trim};
+                      [=](void* block, uint64_t /*bytes*/) { Must(pool->Deallocate(block, stream)); }, trim};
   };
 }
 
@@ -49,7 +51,7 @@ Contestant DriverPlain(const Gpu& gpu, CUstream /*stream*/) {
             Must(api.cuMemAlloc(&address, bytes));
             return reinterpret_cast<void*>(address);
           },
-          [&api](void* block) { Must(api.cuMemFree(reinterpret_cast<uintptr_t>(block))); }};
+          [&api](void* block, uint64_t /*bytes*/) { Must(api.cuMemFree(reinterpret_cast<uintptr_t>(block))); }};
 }
 
 Contestant DriverAsync(const Gpu& gpu, CUstream stream) {
@@ -64,16 +66,47 @@ Contestant DriverAsync(const Gpu& gpu, CUstream stream) {
             Must(api.cuMemAllocAsync(&address, bytes, stream));
             return reinterpret_cast<void*>(address);
           },
-          [&api, stream](void* block) { Must(api.cuMemFreeAsync(reinterpret_cast<uintptr_t>(block), stream)); },
+          [&api, stream](void* block, uint64_t /*bytes*/) {
+            Must(api.cuMemFreeAsync(reinterpret_cast<uintptr_t>(block), stream));
+          },
           [&api, stream, pool] {
             Must(api.cuStreamSynchronize(stream));
             Must(api.cuMemPoolTrimTo(pool, 0));
           }};
 }
 
+// Empty, with the reason in `why_not`, if the pool of rmm_pool.cu cannot run here.
+Entrant Rmm(std::string& why_not) {
+  void* const library = dlopen("librmm_pool.so", RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) {
+    why_not = dlerror();
+    return nullptr;
+  }
+  const auto create = reinterpret_cast<void* (*)()>(dlsym(library, "rmm_pool_create"));
+  const auto destroy = reinterpret_cast<void (*)(void*)>(dlsym(library, "rmm_pool_destroy"));
+  const auto allocate = reinterpret_cast<void* (*)(void*, size_t, CUstream)>(dlsym(library, "rmm_pool_allocate"));
+  const auto free = reinterpret_cast<void (*)(void*, void*, size_t, CUstream)>(dlsym(library, "rmm_pool_free"));
+  Entrant entrant = [=](const Gpu&, CUstream stream) {
+    const auto pool = std::make_shared<std::shared_ptr<void>>(create(), destroy);
+    // This pool gives memory back only when it is destroyed.
+    return Contestant{[=](uint64_t bytes) { return allocate(pool->get(), bytes, stream); },
+                      [=](void* block, uint64_t bytes) { free(pool->get(), block, bytes, stream); },
+                      [=] { pool->reset(create(), destroy); }};
+  };
+  try {
+    // It needs the CUDA 13 runtime, which neither an older driver nor the fake can start.
+    const std::shared_ptr<void> trial(create(), destroy);
+    free(trial.get(), allocate(trial.get(), kMiB, nullptr), kMiB, nullptr);
+  } catch (const std::exception& error) {
+    why_not = error.what();
+    return nullptr;
+  }
+  return entrant;
+}
+
 void Pair(benchmark::State& state, const Contestant& contestant) {
-  contestant.free(contestant.allocate(kMiB));
-  for ([[maybe_unused]] auto iteration : state) contestant.free(contestant.allocate(kMiB));
+  contestant.free(contestant.allocate(kMiB), kMiB);
+  for ([[maybe_unused]] auto iteration : state) contestant.free(contestant.allocate(kMiB), kMiB);
 }
 
 // 256 live blocks of 256 B to 16 MiB, of which a random one is replaced.
@@ -81,30 +114,31 @@ void Churn(benchmark::State& state, const Contestant& contestant) {
   std::mt19937_64 random(1);
   const auto allocate = [&] {
     const uint64_t scale = uint64_t{256} << random() % 16;
-    return contestant.allocate(scale + random() % scale);
+    const uint64_t bytes = scale + random() % scale;
+    return std::pair(contestant.allocate(bytes), bytes);
   };
-  std::vector<void*> live(256);
+  std::vector<std::pair<void*, uint64_t>> live(256);
   const auto replace = [&] {
-    void*& block = live[random() % live.size()];
-    contestant.free(block);
+    auto& block = live[random() % live.size()];
+    contestant.free(block.first, block.second);
     block = allocate();
   };
-  for (void*& block : live) block = allocate();
+  for (auto& block : live) block = allocate();
   for (int i = 0; i < 1000; ++i) replace();
   for ([[maybe_unused]] auto iteration : state) replace();
-  for (void* block : live) contestant.free(block);
+  for (const auto& [block, bytes] : live) contestant.free(block, bytes);
 }
 
 // Takes 1 GiB from the device and gives it back.
 void GrowAndTrim(benchmark::State& state, const Contestant& contestant) {
   for ([[maybe_unused]] auto iteration : state) {
-    contestant.free(contestant.allocate(kGiB));
+    contestant.free(contestant.allocate(kGiB), kGiB);
     contestant.trim();
   }
 }
 
 void RunAll() {
-  const std::pair<std::string, Entrant> entrants[] = {
+  std::vector<std::pair<std::string, Entrant>> entrants = {
       {"bfc", Bfc("", Order::kNone)},
       {"bfc_32MiB_pages", Bfc("page=32MiB", Order::kNone)},
       {"bfc_regions", Bfc("growth=regions", Order::kNone)},
@@ -118,6 +152,12 @@ void RunAll() {
 
   Gpu gpu;
   CUstream stream = gpu.NewStream();
+  std::string why_not;
+  if (Entrant rmm = Rmm(why_not)) {
+    entrants.emplace_back("rmm_pool", std::move(rmm));
+  } else {
+    benchmark::AddCustomContext("rmm_pool", "left out: " + why_not);
+  }
   for (const auto& load : loads) {
     for (const auto& entrant : entrants) {
       benchmark::RegisterBenchmark((load.first + entrant.first).c_str(), [&](benchmark::State& state) {

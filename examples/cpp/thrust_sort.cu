@@ -9,11 +9,11 @@
 
 int main() try {
   thrust::device_vector<int, bfc::ThrustAllocator<int>> numbers(1 << 20);
-  thrust::sequence(numbers.begin(), numbers.end(), 0, -1);
+  thrust::sequence(numbers.begin(), numbers.end(), 1 << 20, -1);
 
   bfc::ThrustAllocator<char> temporary;
   thrust::sort(thrust::device(temporary), numbers.begin(), numbers.end());
-  std::printf("the least is %d\n", static_cast<int>(numbers.front()));
+  std::printf("the least is %d.\n", static_cast<int>(numbers.front()));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "%s\n", error.what());
   return 1;

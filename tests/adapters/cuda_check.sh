@@ -19,9 +19,9 @@ run_bazel build //tests/cuda/fake:libcuda.so.1
 
 bfc=(-I"$prefix/include" -L"$prefix/lib" -lbfc)
 toolkit=(-isystem "$cuda/include/cccl" -isystem "$cuda/include")
-host=(g++ -std=c++17 -Wall -Wextra -Wno-missing-field-initializers -Werror -x c++)
+host=(g++ -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror -x c++)
 suite=(tests/adapters/cuda_adapters.cu -I. "${toolkit[@]}" "${bfc[@]}" -lgtest_main -lgtest)
-nvcc=("$cuda/bin/nvcc" -std=c++17 -Werror=all-warnings)
+nvcc=("$cuda/bin/nvcc" -Werror=all-warnings)
 
 jobs=()
 {
@@ -29,13 +29,13 @@ jobs=()
   # With the CPU as Thrust's device, the example runs for real.
   "${host[@]}" examples/cpp/thrust_sort.cu -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP "${toolkit[@]}" "${bfc[@]}" \
     -o "$scratch/thrust_on_cpu"
-  "${nvcc[@]}" examples/cpp/rmm_resource.cu "${RMM_FLAGS[@]}" "${RMM_LIBRARIES[@]}" "${bfc[@]}" -o "$scratch/rmm_resource"
+  "${nvcc[@]}" -std=c++20 examples/cpp/rmm_resource.cu "${RMM_FLAGS[@]}" "${RMM_LIBRARIES[@]}" "${bfc[@]}" -o "$scratch/rmm_resource"
 } &
 jobs+=($!)
 {
   "${host[@]}" -DWITH_RMM -DCUDA_API_PER_THREAD_DEFAULT_STREAM "${RMM_FLAGS[@]/#-I/-isystem}" "${suite[@]}" \
     "${RMM_LIBRARIES[@]}" -o "$scratch/rmm"
-  "${nvcc[@]}" examples/cpp/thrust_sort.cu "${bfc[@]}" -o "$scratch/thrust_sort"
+  "${nvcc[@]}" -std=c++17 examples/cpp/thrust_sort.cu "${bfc[@]}" -o "$scratch/thrust_sort"
 } &
 jobs+=($!)
 failed=0
@@ -46,7 +46,7 @@ LD_LIBRARY_PATH=$PWD/bazel-bin/tests/cuda/fake:$prefix/lib:$(IFS=: && echo "${RM
 export LD_LIBRARY_PATH
 "$scratch/toolkit" --gtest_brief=1
 "$scratch/rmm" --gtest_brief=1
-expect 'the least is -1048575' "$scratch/thrust_on_cpu"
+expect 'the least is 1.' "$scratch/thrust_on_cpu"
 # The vector alone fits, so this fails only if the temporary storage comes from the pool too.
 failure=$(BFC_OPTIONS=limit=5MiB,dump_dir=,max_logs=0 "$scratch/thrust_on_cpu" 2>&1 || true)
 [[ $failure == *'host_bfc is out of memory (full)'* ]] || die "Thrust's sort did not use the pool: $failure"

@@ -9,7 +9,8 @@ source tools/build/setup.sh
 source tests/adapters/run_examples.sh
 
 prepare_build
-need_packages git clang
+# With clang 14, libstdc++ has no std::source_location, which this abseil needs.
+need_packages git clang-19
 need_conda newest libabseil libprotobuf re2 cli11 nlohmann_json zlib
 scratch=$(mktemp -d)
 outside() { (cd "$scratch/outside" && "${BAZEL[@]}" --output_base="$scratch/output" "$@"); }
@@ -25,7 +26,7 @@ cp -r examples/cpp "$scratch/outside"
 sed -i "s|URL_OF_BFC|file://$scratch/bfc|" "$scratch/outside/WORKSPACE"
 
 newest=$BFC_CACHE/newest
-outside build -c fastbuild --noshow_progress --show_result=0 --repo_env=CC=clang \
+outside build --keep_going -c fastbuild --noshow_progress --show_result=0 --repo_env=CC=clang-19 \
   --repo_env=PKG_CONFIG_PATH="$newest/lib/pkgconfig:$newest/share/pkgconfig" --repo_env=PATH="$newest/bin:$PATH" \
   --incompatible_strict_action_env //:all "$@"
 run_examples "$scratch/outside/bazel-bin"
