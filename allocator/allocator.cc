@@ -3,8 +3,10 @@
 
 #include <array>
 #include <atomic>
+#include <new>
 #include <utility>
 
+#include "allocator/base/host_memory.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/default_pool.h"
 #include "allocator/dump/dump_writer.h"
@@ -14,30 +16,50 @@
 #include "allocator/survey.h"
 
 namespace bfc {
+namespace {
+
+// Out of line, so that the hot path has no handler to set up.
+ABSL_ATTRIBUTE_NOINLINE absl::StatusOr<void*> AllocateInFull(Pool& pool, const Ask& ask) {
+  return OrNoHostMemory([&] { return pool.Allocate(ask); });
+}
+
+ABSL_ATTRIBUTE_NOINLINE absl::Status FreeInFull(Pool& pool, void* block) {
+  return OrNoHostMemory([&] { return pool.Free(block); });
+}
+
+absl::StatusOr<Pool::BlockInfo> Describe(const Pool& pool, const void* block) {
+  return OrNoHostMemory([&] { return pool.Describe(block); });
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<BfcAllocator>> BfcAllocator::Create(const Options& options, Hooks hooks) {
-  BFC_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool, Pool::Create(options, std::move(hooks)));
-  return std::unique_ptr<BfcAllocator>(new BfcAllocator(pool.release()));
+  return OrNoHostMemory([&]() -> absl::StatusOr<std::unique_ptr<BfcAllocator>> {
+    BFC_ASSIGN_OR_RETURN(std::unique_ptr<Pool> pool, Pool::Create(options, std::move(hooks)));
+    // The memory for the face is taken before the pool is let go.
+    return std::unique_ptr<BfcAllocator>(new BfcAllocator(pool.release()));
+  });
 }
 
 absl::StatusOr<std::unique_ptr<BfcAllocator>> BfcAllocator::Create(std::string_view options, Hooks hooks) {
-  BFC_ASSIGN_OR_RETURN(const Options parsed, ParseOptions(options));
+  BFC_ASSIGN_OR_RETURN(const Options parsed, OrNoHostMemory([&] { return ParseOptions(options); }));
   return Create(parsed, std::move(hooks));
 }
 
 absl::StatusOr<BfcAllocator*> BfcAllocator::Default(int device) {
   static constinit std::array<std::atomic<BfcAllocator*>, 1 + kMostDevices> faces = {};
-  BFC_ASSIGN_OR_RETURN(Pool* const pool, DefaultPool(device));
+  BFC_ASSIGN_OR_RETURN(Pool* const pool, OrNoHostMemory([&] { return DefaultPool(device); }));
   std::atomic<BfcAllocator*>& face = faces[1 + device];
   if (BfcAllocator* known = face.load(); known == nullptr) {
-    auto* const made = new BfcAllocator(pool);
+    auto* const made = new (std::nothrow) BfcAllocator(pool);
+    if (made == nullptr) return NoHostMemory();
     if (!face.compare_exchange_strong(known, made)) delete made;
   }
   return face.load();
 }
 
 absl::Status BfcAllocator::ConfigureDefault(int device, const Options& options) {
-  return ConfigureDefaultPool(device, options);
+  return OrNoHostMemory([&] { return ConfigureDefaultPool(device, options); });
 }
 
 BfcAllocator::~BfcAllocator() { DestroyPool(pool_); }
@@ -45,42 +67,53 @@ BfcAllocator::~BfcAllocator() { DestroyPool(pool_); }
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, AllocateOptions options) {
   const bool upper = options.end == End::kUpper;
   if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment)) return block;
-  return pool_->Allocate(
-      {bytes, options.alignment, options.may_fail, __builtin_return_address(0), std::nullopt, upper});
+  return AllocateInFull(*pool_,
+                        {bytes, options.alignment, options.may_fail, __builtin_return_address(0), std::nullopt, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block) {
-  return pool_->TryFree(block) ? absl::OkStatus() : pool_->Free(block);
+  return pool_->TryFree(block) ? absl::OkStatus() : FreeInFull(*pool_, block);
 }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, Stream stream, AllocateOptions options) {
   const bool upper = options.end == End::kUpper;
-  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
-  return pool_->Allocate({bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
+  try {
+    if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
+  } catch (const std::bad_alloc&) {
+    return NoHostMemory();
+  }
+  return AllocateInFull(*pool_,
+                        {bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block, Stream stream) {
-  return pool_->TryFree(block, stream) ? absl::OkStatus() : pool_->Free(block, stream);
+  return OrNoHostMemory([&] { return pool_->TryFree(block, stream) ? absl::OkStatus() : pool_->Free(block, stream); });
 }
 
-absl::Status BfcAllocator::RecordStream(const void* block, Stream stream) { return pool_->RecordStream(block, stream); }
+absl::Status BfcAllocator::RecordStream(const void* block, Stream stream) {
+  return OrNoHostMemory([&] { return pool_->RecordStream(block, stream); });
+}
 
-absl::Status BfcAllocator::KeepStream(Stream stream) { return pool_->KeepStream(stream); }
+absl::Status BfcAllocator::KeepStream(Stream stream) {
+  return OrNoHostMemory([&] { return pool_->KeepStream(stream); });
+}
 
-absl::Status BfcAllocator::ForgetStream(Stream stream) { return pool_->ForgetStream(stream); }
+absl::Status BfcAllocator::ForgetStream(Stream stream) {
+  return OrNoHostMemory([&] { return pool_->ForgetStream(stream); });
+}
 
 absl::StatusOr<size_t> BfcAllocator::RequestedSize(const void* block) const {
-  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, pool_->Describe(block));
+  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, Describe(*pool_, block));
   return info.requested_size;
 }
 
 absl::StatusOr<size_t> BfcAllocator::AllocatedSize(const void* block) const {
-  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, pool_->Describe(block));
+  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, Describe(*pool_, block));
   return info.allocated_size;
 }
 
 absl::StatusOr<uint64_t> BfcAllocator::AllocationId(const void* block) const {
-  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, pool_->Describe(block));
+  BFC_ASSIGN_OR_RETURN(const Pool::BlockInfo info, Describe(*pool_, block));
   return info.id;
 }
 
@@ -93,31 +126,45 @@ History BfcAllocator::GetHistory() const {
   return ring.Read(ring.actions());
 }
 
-absl::StatusOr<size_t> BfcAllocator::Trim() { return pool_->Trim(); }
+absl::StatusOr<size_t> BfcAllocator::Trim() {
+  return OrNoHostMemory([&] { return pool_->Trim(); });
+}
 
-absl::Status BfcAllocator::GrantPeerAccess(int device) { return pool_->GrantPeerAccess(device); }
+absl::Status BfcAllocator::GrantPeerAccess(int device) {
+  return OrNoHostMemory([&] { return pool_->GrantPeerAccess(device); });
+}
 
-absl::Status BfcAllocator::DumpMemoryMap(const std::string& path) const { return pool_->DumpMemoryMap(path); }
+absl::Status BfcAllocator::DumpMemoryMap(const std::string& path) const {
+  return OrNoHostMemory([&] { return pool_->DumpMemoryMap(path); });
+}
 
-absl::Status BfcAllocator::StopTrace(const std::string& path) { return pool_->StopTrace(path); }
+absl::Status BfcAllocator::StopTrace(const std::string& path) {
+  return OrNoHostMemory([&] { return pool_->StopTrace(path); });
+}
 
-absl::Status BfcAllocator::Validate() const { return pool_->Validate(); }
+absl::Status BfcAllocator::Validate() const {
+  return OrNoHostMemory([&] { return pool_->Validate(); });
+}
 
 const std::string& BfcAllocator::name() const { return pool_->config().name; }
 
 Growth BfcAllocator::growth() const { return pool_->config().growth; }
 
 absl::StatusOr<std::shared_ptr<Backing>> MakeBacking(const Options& options) {
-  BFC_ASSIGN_OR_RETURN(const Options complete, CompleteOptions(options));
-  return OpenBacking(complete);
+  return OrNoHostMemory([&]() -> absl::StatusOr<std::shared_ptr<Backing>> {
+    BFC_ASSIGN_OR_RETURN(const Options complete, CompleteOptions(options));
+    return OpenBacking(complete);
+  });
 }
 
 std::string SerializeMemoryMap(const Pool& pool) { return SerializeMemoryDump(TakeMap(pool.state(), pool.config())); }
 
-absl::Status StartPoolTrace(Pool& pool, TraceParts parts, double seconds) { return pool.StartTrace({parts, seconds}); }
+absl::Status StartPoolTrace(Pool& pool, TraceParts parts, double seconds) {
+  return OrNoHostMemory([&] { return pool.StartTrace({parts, seconds}); });
+}
 
 absl::Status StopPoolTrace(Pool& pool, absl::FunctionRef<absl::Status(const std::string&)> deliver) {
-  return pool.StopTrace(deliver);
+  return OrNoHostMemory([&] { return pool.StopTrace(deliver); });
 }
 
 }  // namespace bfc

@@ -1,17 +1,14 @@
 #include "allocator/debugger.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <new>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "allocator/base/align.h"
 #include "allocator/base/atomic_file.h"
+#include "allocator/base/format.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/misuse.h"
@@ -58,10 +55,10 @@ absl::Status Debugger::Check(const Block& block, AddressRange range, uint8_t val
     if (seen.front() == value && std::equal(seen.begin() + 1, seen.end(), seen.begin())) continue;
 
     const auto wrong = std::find_if(seen.begin(), seen.end(), [value](uint8_t byte) { return byte != value; });
-    const std::string message = absl::StrFormat("%s found a %s, at byte %d of %s", Printable(config_.name), what,
-                                                address - block.place.address + (wrong - seen.begin()),
-                                                DescribeBlock(block.place.address, block.requested, block.label));
-    if (logs_++ < config_.max_logs) WriteAll(STDERR_FILENO, absl::StrCat("bfc: ", message, "\n"));
+    const std::string message = Formatted("%s found a %s, at byte %d of %s", Printable(config_.name), what,
+                                          address - block.place.address + (wrong - seen.begin()),
+                                          DescribeBlock(block.place.address, block.requested, block.label));
+    if (logs_++ < config_.max_logs) PrintError(message);
     damage_.Update(absl::DataLossError(message));
     return Fill(range, value);  // So that it is reported once.
   }
@@ -96,8 +93,8 @@ absl::Status Debugger::NotLive(uint64_t address) const {
   for (const Block& block : quarantine_) {
     if (address - block.place.address >= block.place.size) continue;
     return absl::InvalidArgumentError(
-        absl::StrFormat("cannot free %#x: %s is already free (a double free, or a use after free)", address,
-                        DescribeBlock(block.place.address, block.requested, block.label)));
+        Formatted("cannot free %#x: %s is already free (a double free, or a use after free)", address,
+                  DescribeBlock(block.place.address, block.requested, block.label)));
   }
   return NotALiveBlock(state_.heap, "free", address);
 }

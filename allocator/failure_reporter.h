@@ -1,5 +1,6 @@
 // Turns a failed request into a message, a log entry and a dump, at a cost that stays small when
-// failures come in floods. Thread-safe. Callers hold no lock.
+// failures come in floods. It says less, and never throws, when the host has no memory either.
+// Thread-safe. Callers hold no lock.
 #ifndef BFC_ALLOCATOR_FAILURE_REPORTER_H_
 #define BFC_ALLOCATOR_FAILURE_REPORTER_H_
 
@@ -9,8 +10,10 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "allocator/base/atomic_file.h"
 #include "allocator/base/lock.h"
 #include "allocator/config.h"
 #include "allocator/dump/memory_map.h"
@@ -34,24 +37,28 @@ class FailureReporter {
   struct Findings {
     MapHeader header;
     Usage usage;
-    std::shared_ptr<const Blame> blame;
-    std::optional<MemoryMap> map;  // Empty if `blame` is an earlier failure's.
+    bool has_usage = false;
+    std::shared_ptr<const Blame> blame;  // May be null.
+    std::optional<MemoryMap> map;        // Empty if `blame` is an earlier failure's.
   };
 
   FailureReporter(const PoolState& state, const Config& config) : state_(state), config_(config) {}
 
-  Findings Examine(const FailedRequest& request);
-  // Dumps and logs, as far as the options allow. The result's dump_to refers to `findings`.
+  Findings Examine(FailedRequest request, Owner owner);
+  // Dumps and logs, as far as the options allow. The result's dump_to refers to `findings`. Its verdict is
+  // kUnknown if there was no memory for a message.
   OutOfMemory Report(Findings& findings);
 
   Lock& lock() { return lock_; }
 
  private:
   bool WantsDump() const;
+  void FindBlame(Findings& findings);
   const MemoryMap& MapOf(Findings& findings) const;
+  absl::Status Write(Findings& findings, const std::string& path, FileAccess access) const;
   // Returns the message's last line, and sets `path` if a dump was written.
   std::string Dump(Findings& findings, std::string& path);
-  void Log(const std::string& message);
+  void Log(std::string_view message);
 
   const PoolState& state_;
   const Config& config_;

@@ -80,7 +80,8 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
         const bool is_ready = state_.IsReady(place);
         if (!is_ready && effort == Effort::kReadyOnly) return nullptr;
         claimed = state_.heap.Claim(place);
-        if (is_ready && search != Search::kBorrow) return Commit(claimed);
+        // In a capture, Commit can throw, and Finish then puts the place back.
+        if (is_ready && search != Search::kBorrow && !request_.in_capture()) return Commit(claimed);
       }
     }
     if (claimed) return Finish(search, effort, claimed);

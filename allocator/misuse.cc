@@ -3,7 +3,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "allocator/base/format.h"
 #include "allocator/base/text.h"
 #include "allocator/history/labels.h"
 
@@ -25,8 +25,8 @@ absl::Status CheckRequest(uint64_t bytes, uint64_t alignment) {
 }
 
 std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t label) {
-  return absl::StrFormat("the block of %d bytes at %#x%s", requested_bytes, address,
-                         LabelName(label).empty() ? "" : " labelled " + Quoted(LabelName(label)));
+  return Formatted("the block of %d bytes at %#x%s", requested_bytes, address,
+                   LabelName(label).empty() ? "" : " labelled " + Quoted(LabelName(label)));
 }
 
 absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address) {
@@ -38,10 +38,10 @@ absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address)
   } else if ((chunk.tag & kLiveTag) == 0) {
     why = "it is already free (a double free, or a use after free)";
   } else {
-    why = absl::StrFormat("it is an interior pointer, %d bytes into %s", address - chunk.address,
-                          DescribeBlock(chunk.address, chunk.size - chunk.live.padding, chunk.label));
+    why = Formatted("it is an interior pointer, %d bytes into %s", address - chunk.address,
+                    DescribeBlock(chunk.address, chunk.size - chunk.live.padding, chunk.label));
   }
-  return absl::InvalidArgumentError(absl::StrFormat("cannot %s %#x: %s", verb, address, why));
+  return absl::InvalidArgumentError(Formatted("cannot %s %#x: %s", verb, address, why));
 }
 
 absl::Status UsedAfterFork() {

@@ -12,13 +12,13 @@
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
 #include "allocator/base/align.h"
+#include "allocator/base/format.h"
 #include "allocator/base/text.h"
 #include "allocator/core/chunk.h"
 
@@ -194,7 +194,7 @@ absl::StatusOr<uint64_t> ParseBytes(std::string_view text) {
 
 std::string DescribeOptions() {
   std::string text;
-  for (const Entry& entry : kTable) absl::StrAppendFormat(&text, "  %-15s %s\n", entry.key, entry.values);
+  for (const Entry& entry : kTable) text += Formatted("  %-15s %s\n", entry.key, entry.values);
   return text;
 }
 

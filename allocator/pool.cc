@@ -1,11 +1,9 @@
 // A pool's life, and the operations that are neither allocations nor frees.
 #include "allocator/pool.h"
 
-#include <unistd.h>
-
-#include <new>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/base/status_macros.h"
@@ -20,8 +18,14 @@ namespace bfc {
 
 absl::StatusOr<std::unique_ptr<Pool>> Pool::Create(const Options& options, Hooks hooks) {
   BFC_ASSIGN_OR_RETURN(Config config, Configure(options, std::move(hooks.backing), std::move(hooks.timeline)));
-  std::unique_ptr<Pool> pool(new Pool(std::move(config), std::move(hooks)));
+  std::unique_ptr<Pool> pool;
+  absl::Cleanup unreserve = [&] {
+    if (config.reservation.bytes == 0 || (pool != nullptr && pool->grower_ != nullptr)) return;
+    OrNoHostMemory([&] { return config.virtual_memory->Unreserve(config.reservation); }).IgnoreError();
+  };
+  pool.reset(new Pool(config, std::move(hooks)));
   BFC_RETURN_IF_ERROR(pool->Start());
+  std::move(unreserve).Cancel();
   return pool;
 }
 
@@ -66,24 +70,30 @@ Pool::~Pool() {
   fork_guard_.reset();
   tracer_.reset();
   if (grower_ == nullptr || state_.forked) return;
-  try {
+  const auto regardless = [](const auto& step) {
+    try {
+      step();
+    } catch (...) {  // NOLINT(bugprone-empty-catch): a hook's or bad_alloc, with nobody left to tell.
+    }
+  };
+  regardless([this] {
     if (debugger_) debugger_->CheckAll().IgnoreError();  // It prints what it finds.
     ReportLeaks();
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the memory must still go back.
-  }
-  try {
-    WithGrowthMutex([this] {
-      // Leaking is better than unmapping under running work, or than spoiling a capture.
-      if (!streams_.IsAnyCaptureOpen() && streams_.AwaitEverything()) grower_->ReleaseAll();
-      streams_.Close();
+  });
+  regardless([this] { WithGrowthMutex([] {}); });  // Events that a callback's exception held up.
+  regardless([&] {
+    // Leaking is better than unmapping under running work, or than spoiling a capture.
+    if (streams_.IsAnyCaptureOpen() || !streams_.AwaitEverything()) return;
+    grower_->ReleaseAll([&](AddressRange range) {
+      if (hooks_.on_region_released) regardless([&] { hooks_.on_region_released(range); });
     });
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a callback's or bad_alloc, with nobody left to tell.
-  }
+  });
+  regardless([this] { streams_.Close(); });
 }
 
 void Pool::ReportLeaks() const {
   if (state_.bytes_in_use == 0 || config_.max_logs == 0) return;
-  WriteAll(STDERR_FILENO, absl::StrCat("bfc: ", LeakMessage(TakeMap(state_, config_)), "\n"));
+  PrintError(LeakMessage(TakeMap(state_, config_)));
 }
 
 // A child that cannot use the memory takes only the locks of the paths that it is still allowed.
@@ -121,7 +131,7 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
 void Pool::WithGrowthMutex(absl::FunctionRef<void()> work) {
   std::unique_lock hold(growth_mutex_);
   work();
-  const bool delivers = notifier_.Post(grower_->TakeEvents());
+  const bool delivers = notifier_.Post(grower_->events());
   hold.unlock();
   if (delivers) notifier_.Deliver();
 }
@@ -167,7 +177,7 @@ absl::StatusOr<uint64_t> Pool::Trim() {
   absl::StatusOr<uint64_t> released;
   WithGrowthMutex([&] {
     WorkSpan span(state_.work_log, Note::Kind::kTrim, 0);
-    released = trim();
+    released = OrNoHostMemory(trim);
     span.note.bytes = released.value_or(0);
   });
   return released;

@@ -110,7 +110,7 @@ absl::Status Pool::AfterFree(absl::Status freed) {
   if (is_crowded) {
     // Only housekeeping: a thread that holds the mutex will do it, and the next miss meets any error.
     const std::unique_lock hold(growth_mutex_, std::try_to_lock);
-    if (hold.owns_lock()) streams_.Poll().IgnoreError();
+    if (hold.owns_lock()) OrNoHostMemory([this] { return streams_.Poll(); }).IgnoreError();
   }
   return freed;
 }

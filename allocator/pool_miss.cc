@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
+#include <new>
 #include <string>
 #include <utility>
 
@@ -9,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
-#include "allocator/history/call_stacks.h"
 #include "allocator/miss.h"
 #include "allocator/pool.h"
 
@@ -26,6 +26,14 @@ auto Call(const Callback& callback, const Argument& argument) {
   in_callback = true;
   const absl::Cleanup reset = [] { in_callback = false; };
   return callback(argument);
+}
+
+absl::Status OutOfMemoryError(absl::FunctionRef<std::string()> message) {
+  try {
+    return absl::ResourceExhaustedError(message());
+  } catch (const std::bad_alloc&) {
+    return UnexplainedOutOfMemory();
+  }
 }
 
 // While one of these exists, every free wakes the pool's waiters.
@@ -67,11 +75,18 @@ bool HasRaced(const FailureReporter::Findings& findings, const Request& request,
 
 absl::StatusOr<void*> Pool::Attempt(const Request& request, FailedRequest& failure) {
   absl::StatusOr<void*> block;
+  absl::Cleanup free_if_a_callback_throws = [&] {
+    OrNoHostMemory([&] { return Free(block.value_or(nullptr)); }).IgnoreError();
+  };
   WithGrowthMutex([&] {
-    Miss miss(state_, *grower_, streams_, request);
-    block = miss.Resolve();
-    miss.Explain(failure);
+    block = OrNoHostMemory([&] {
+      Miss miss(state_, *grower_, streams_, request);
+      absl::StatusOr<void*> found = miss.Resolve();
+      if (found.ok() && *found == nullptr) miss.Explain(failure);
+      return found;
+    });
   });
+  std::move(free_if_a_callback_throws).Cancel();
   return block;
 }
 
@@ -120,10 +135,8 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
     }
 
     WorkSpan span(state_.work_log, Note::Kind::kReportFailure, request.bytes);
-    failure.owner = OwnerNamer().Name(request.owner.label);
-    failure.step = request.owner.step;
-    FailureReporter::Findings findings = reporter_.Examine(failure);
-    if (HasRaced(findings, request, in_use) && races++ < kMostRaces) {
+    FailureReporter::Findings findings = reporter_.Examine(std::move(failure), request.owner);
+    if (findings.has_usage && HasRaced(findings, request, in_use) && races++ < kMostRaces) {
       span.Cancel();
       continue;
     }
@@ -131,8 +144,10 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
     return Fail(request, findings, span);
   }
   CountFailure();
-  return absl::ResourceExhaustedError(absl::StrCat(Printable(config_.name), " is out of memory: cannot allocate ",
-                                                   FormatBytes(request.bytes), " for a request that may fail"));
+  return OutOfMemoryError([&] {
+    return absl::StrCat(Printable(config_.name), " is out of memory: cannot allocate ", FormatBytes(request.bytes),
+                        " for a request that may fail");
+  });
 }
 
 absl::Status Pool::Fail(const Request& request, FailureReporter::Findings& findings, WorkSpan& span) {
@@ -141,7 +156,8 @@ absl::Status Pool::Fail(const Request& request, FailureReporter::Findings& findi
   span.End();
   TraceFailure(request, report.verdict, findings.header.action_count);
   if (hooks_.on_out_of_memory && !in_callback) Call(hooks_.on_out_of_memory, report);
-  return absl::ResourceExhaustedError(report.message);
+  if (report.verdict == Verdict::kUnknown) return UnexplainedOutOfMemory();
+  return OutOfMemoryError([&] { return report.message; });
 }
 
 void Pool::TraceFailure(const Request& request, Verdict verdict, uint64_t action_count) {

@@ -5,7 +5,7 @@
 #ifndef BFC_ALLOCATOR_REGION_NOTIFIER_H_
 #define BFC_ALLOCATOR_REGION_NOTIFIER_H_
 
-#include <deque>
+#include <new>
 #include <optional>
 #include <utility>
 #include <vector>
@@ -21,11 +21,19 @@ class RegionNotifier {
  public:
   explicit RegionNotifier(const Hooks& hooks) : hooks_(hooks) {}
 
-  // Needs the growth mutex, which is what orders the events. Returns true if the caller must Deliver.
-  bool Post(const std::vector<RegionEvent>& events) {
-    if (!hooks_.on_region_gained && !hooks_.on_region_released) return false;
+  // Takes the events, unless the host has no memory to queue them behind others; they then stay for
+  // the next call. Needs the growth mutex, which is what orders them. Returns true if the caller must Deliver.
+  bool Post(std::vector<RegionEvent>& events) {
+    if (!hooks_.on_region_gained && !hooks_.on_region_released) {
+      events.clear();
+      return false;
+    }
     LockHolder hold(lock_);
-    queue_.insert(queue_.end(), events.begin(), events.end());
+    try {
+      queue_.empty() ? queue_.swap(events) : void(queue_.insert(queue_.end(), events.begin(), events.end()));
+      events.clear();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    }
     return !queue_.empty() && !std::exchange(delivering_, true);
   }
 
@@ -50,14 +58,15 @@ class RegionNotifier {
     LockHolder hold(lock_);
     delivering_ = !queue_.empty();
     if (!delivering_) return std::nullopt;
-    const RegionEvent event = queue_.front();
-    queue_.pop_front();
+    const RegionEvent event = queue_[next_++];
+    if (2 * next_ >= queue_.size()) queue_.erase(queue_.begin(), queue_.begin() + std::exchange(next_, 0));
     return event;
   }
 
   const Hooks& hooks_;
   Lock lock_;
-  std::deque<RegionEvent> queue_;
+  std::vector<RegionEvent> queue_;
+  size_t next_ = 0;
   bool delivering_ = false;
 };
 

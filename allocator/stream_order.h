@@ -38,7 +38,7 @@ class StreamOrder {
   absl::Status Forget(Stream stream);
   bool IsAnyCaptureOpen();
 
-  // The rest needs the growth mutex.
+  // The rest needs the growth mutex, or a pool that nobody else is using.
 
   // Makes sure that there is a source for a request's capture.
   absl::Status Follow(Stream stream, StreamKey key);

@@ -2,33 +2,38 @@
 #include <algorithm>
 
 #include "absl/cleanup/cleanup.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/stream_order.h"
 
 namespace bfc {
 namespace {
 
-// Claims each of a lane's holes that was freed by `date`.
+// Claims each of a lane's holes that was freed by `date`. Even if it throws, all in `claimed` are claimed.
 void ClaimHoles(Heap& heap, Lane lane, uint64_t date, std::vector<Place>& claimed) {
   const Chunks chunks = heap.chunks();
   const Bins& bins = heap.bins(lane);
   const size_t first = claimed.size();
+  const absl::Cleanup claim = [&] {
+    for (size_t i = first; i < claimed.size(); ++i) heap.Claim(claimed[i]);
+  };
   for (ChunkRef ref = bins.First(chunks); ref != kNoChunk; ref = bins.Next(chunks, ref)) {
     if (chunks[ref].action <= date) claimed.push_back({ref, chunks[ref].address, chunks[ref].size});
   }
-  for (size_t i = first; i < claimed.size(); ++i) heap.Claim(claimed[i]);
 }
 
 }  // namespace
 
 void StreamOrder::RetireFinished() {
   std::vector<Place> finished;
+  const absl::Cleanup retire = [&] {
+    for (const Place& hole : finished) state_.Retire(hole);
+  };
   for (Lane lane = 1; lane <= state_.sources.last_lane(); ++lane) {
     if (state_.heap.lane_bytes(lane) == 0) continue;
     ClaimHoles(state_.heap, lane, state_.sources.Completed(lane), finished);
     if (!state_.sources.WaitsForGraph(lane)) state_.heap.Seal(lane, state_.ring.actions());
   }
-  for (const Place& hole : finished) state_.Retire(hole);
 }
 
 absl::Status StreamOrder::Poll() {
@@ -36,7 +41,7 @@ absl::Status StreamOrder::Poll() {
   Dates dates;
   {
     LockHolder hold(state_.lock);
-    for (Source* source : state_.sources.sources()) dates.emplace_back(source, source->last_free);
+    for (const auto& source : state_.sources.sources()) dates.emplace_back(source.get(), source->last_free);
   }
   if (dates.empty()) return absl::OkStatus();
 
@@ -64,16 +69,17 @@ absl::Status StreamOrder::Poll() {
 
 bool StreamOrder::IsAnyCaptureOpen() {
   LockHolder fence_hold(fencer_.lock());
-  SourceSet sources;
-  {
+  // The fence lock keeps sources from going, and new ones come last.
+  const auto source_at = [this](size_t index) {
     LockHolder hold(state_.lock);
-    sources = state_.sources.sources();
+    return index < state_.sources.sources().size() ? state_.sources.sources()[index].get() : nullptr;
+  };
+  for (size_t index = 0; Source* const source = source_at(index); ++index) {
+    if (source->capture == nullptr || source->capture_ended) continue;
+    if (source->capture->IsOpen()) return true;
+    source->capture_ended = true;
   }
-  return std::any_of(sources.begin(), sources.end(), [](Source* source) {
-    if (source->capture == nullptr || source->capture_ended) return false;
-    source->capture_ended = !source->capture->IsOpen();
-    return !source->capture_ended;
-  });
+  return false;
 }
 
 std::vector<Lane> StreamOrder::AwaitableLanes() const {
@@ -178,28 +184,27 @@ absl::StatusOr<bool> StreamOrder::Drain() {
 }
 
 bool StreamOrder::AwaitEverything() {
-  const absl::StatusOr<bool> drained = Drain();
+  const absl::StatusOr<bool> drained = OrNoHostMemory([this] { return Drain(); });
   if (drained.ok() && !*drained) return false;
-  SourceSet sources;
-  bool has_blocks;
+  // No fence is behind a graph's launches or a live block's work, and Drain leaves the frees that wait
+  // for a graph as well as a stream.
+  bool unfenced = !drained.ok();
   {
     LockHolder hold(state_.lock);
-    sources = state_.sources.sources();
-    has_blocks = state_.bytes_in_use != 0;
+    unfenced |= state_.bytes_in_use != 0 || state_.heap.pending_bytes() != 0;
+    for (const auto& source : state_.sources.sources()) {
+      unfenced |= source->capture != nullptr && !source->capture->IsGone();
+    }
   }
-  const bool has_graph = std::any_of(sources.begin(), sources.end(), [](const Source* source) {
-    return source->capture != nullptr && !source->capture->IsGone();
-  });
-  // No fence is behind a graph's launches or a live block's work. If even this wait fails, the
-  // work is dead or the driver is gone, and a release can do no harm.
-  if (fencer_.timeline() != nullptr && can_wait_ && (has_graph || has_blocks || !drained.ok())) {
-    fencer_.timeline()->BlockOnAll().IgnoreError();
+  // If even this wait fails, the work is dead or the driver is gone, and a release can do no harm.
+  if (unfenced && fencer_.timeline() != nullptr && can_wait_) {
+    OrNoHostMemory([this] { return fencer_.timeline()->BlockOnAll(); }).IgnoreError();
   }
   return true;
 }
 
 void StreamOrder::Close() {
-  for (Source* source : state_.sources.sources()) {
+  for (const auto& source : state_.sources.sources()) {
     fencer_.DiscardMarks(*source);
     source->capture.reset();
   }

@@ -5,10 +5,9 @@
 #include <algorithm>
 #include <cstring>
 #include <new>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/time/clock.h"
 #include "allocator/base/align.h"
 #include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
@@ -29,8 +28,7 @@ void DescribeSetting(const PoolState& state, const Config& config, MapHeader& he
   header.split = NameOf(config.split);
   header.device_ordinal = config.device;
   if (!state.forked) header.device = config.backing->Totals().value_or(std::nullopt);
-  header.process = {
-      .host = HostName(), .pid = getpid(), .rank = JobRank(), .unix_micros = absl::ToUnixMicros(absl::Now())};
+  header.process = {.host = HostName(), .pid = getpid(), .rank = JobRank(), .unix_micros = UnixNanos() / 1000};
 }
 
 void CopyCounters(const PoolState& state, MapHeader& header) {
@@ -133,8 +131,8 @@ class MapBuilder {
   const HeapCopy& copy_;
   MemoryMap& map_;
   OwnerNamer namer_;
-  absl::flat_hash_map<uint32_t, uint32_t> by_label_;
-  absl::flat_hash_map<std::string_view, uint32_t> by_name_ = {{"", 0}};
+  std::unordered_map<uint32_t, uint32_t> by_label_;
+  std::unordered_map<std::string_view, uint32_t> by_name_ = {{"", 0}};
 };
 
 }  // namespace
@@ -200,6 +198,8 @@ absl::Status ValidateState(const PoolState& state, const Config& config) {
     for (ChunkRef ref = chunks[edge].next; ref != edge; ref = chunks[ref].next) {
       const Chunk& chunk = chunks[ref];
       if (chunk.tag == kCommonLane) continue;
+      if ((chunk.tag & kClaimedTag) != 0 && !config.debug)
+        return absl::InternalError("a hole was set aside and never put back");
       if (!state.pages.IsBacked({chunk.address, chunk.size})) return absl::InternalError("a block has lost a page");
       if (chunk.is_hole() && state.sources.SourcesOf(chunk.lane()).empty()) {
         return absl::InternalError("a free is waiting for nothing");

@@ -20,7 +20,7 @@ Usage TakeUsage(const PoolState& state, const Config& config, MapHeader& header)
 
 Stats TakeStats(const PoolState& state, const Config& config);
 
-// Recounts everything.
+// Recounts everything. Needs the growth mutex.
 absl::Status ValidateState(const PoolState& state, const Config& config);
 
 }  // namespace bfc

@@ -8,17 +8,20 @@
 #include <condition_variable>
 #include <mutex>
 #include <optional>
+#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/clock.h"
 #include "allocator/base/align.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/base/exit_guard.h"
+#include "allocator/base/host_memory.h"
+#include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
+#include "allocator/base/text.h"
 #include "allocator/survey.h"
 #include "allocator/trace/recording.h"
 #include "allocator/trace/trace_path.h"
@@ -78,18 +81,23 @@ class Tracer::Session {
               {parts.streams ? &state_.retirement_log : nullptr, &Recording::retirements},
               {scopes, &Recording::scopes}}};
     if (!path.empty()) exit_guard_.emplace([this] { SaveAtExit(); });
+    std::string claimed = path.empty() ? "" : ClaimTracePath(path);
 
     began_ = Clock::now();
     // Longer than this is for ever, and would overflow the clock.
     constexpr double kLongestSeconds = 1e9;
     if (settings.seconds > 0 && settings.seconds < kLongestSeconds) {
       earlier_timer = std::move(timer_);
-      timer_ =
-          std::thread(&Session::Time, this, trace_number_, began_ + std::chrono::duration<double>(settings.seconds));
+      try {
+        timer_ =
+            std::thread(&Session::Time, this, trace_number_, began_ + std::chrono::duration<double>(settings.seconds));
+      } catch (const std::system_error& error) {
+        return absl::InternalError(absl::StrCat("cannot start a thread to time the trace: ", error.what()));
+      }
     }
     given_path_ = std::move(path);
-    if (!given_path_.empty()) path_ = ClaimTracePath(given_path_);
-    start_.start_unix_ns = absl::GetCurrentTimeNanos();
+    path_ = std::move(claimed);
+    start_.start_unix_ns = UnixNanos();
     start_.start_ticks = Ticks();
     for (Log& log : logs_) {
       if (log.log == nullptr) continue;
@@ -106,7 +114,7 @@ class Tracer::Session {
 
   absl::Status Stop(absl::FunctionRef<absl::Status(const std::string&)> deliver) {
     std::unique_lock hold(mutex_);
-    if (actions_ != nullptr) End();
+    BFC_RETURN_IF_ERROR(End());
     if (!finished_) return absl::FailedPreconditionError("no trace has been started");
     absl::Status status = finished_->ok() ? deliver(**finished_) : finished_->status();
     if (status.ok() || !finished_->ok()) {
@@ -122,8 +130,7 @@ class Tracer::Session {
     if (path_.empty() || actions_ == nullptr) return;
     if (saves_after_failures_++ >= std::max<uint64_t>(1, config_.max_dumps)) return;
     const uint64_t now = state_.ring.actions();
-    Save(SerializeRecording(Collect()));
-    saved_failure_ = now;
+    if (Save(OrNoHostMemory([this] { return SerializeRecording(Collect()); }))) saved_failure_ = now;
   }
 
   // Stops the collecting, in a way that is safe in a forked child too.
@@ -147,7 +154,7 @@ class Tracer::Session {
     std::unique_lock hold(mutex_);
     const auto when = std::chrono::time_point_cast<Clock::duration>(deadline);
     if (ended_.wait_until(hold, when, [&] { return trace_number_ != trace_number; })) return;
-    path_.empty() ? End() : SaveAndEnd();
+    path_.empty() ? End().IgnoreError() : SaveAndEnd();
   }
 
   void SaveAtExit() {
@@ -191,29 +198,35 @@ class Tracer::Session {
     ended_.notify_all();
   }
 
-  void End() {
-    try {
-      Recording trace = Collect();
+  // If the host has no memory to build the trace, it runs on, so that a later stop can have it.
+  absl::Status End() {
+    if (actions_ == nullptr) return absl::OkStatus();
+    return OrNoHostMemory([this] {
+      finished_ = SerializeRecording(Collect());
       Halt();
-      finished_ = SerializeRecording(std::move(trace));
-    } catch (const std::bad_alloc&) {
-      if (actions_ != nullptr) Halt();
-      finished_ = absl::InternalError("the host has no memory to build the trace");
-    }
+      return absl::OkStatus();
+    });
   }
 
-  void Save(const absl::StatusOr<std::string>& space) {
-    // The buffer may have lost that failure by now, and its file is then the only record of it.
-    if (saved_failure_ &&
-        state_.ring.actions() - *saved_failure_ > std::min(config_.trace_events, kFewestKeptActions)) {
-      path_ = ClaimTracePath(given_path_);
-    }
-    const absl::Status saved = space.ok() ? WriteFileAtomically(path_, *space) : space.status();
-    if (!saved.ok()) WriteAll(STDERR_FILENO, absl::StrCat("bfc: the trace was not saved: ", saved.message(), "\n"));
+  // Nobody is waiting for an error, so it is printed.
+  bool Save(const absl::StatusOr<std::string>& space) {
+    const absl::Status saved = !space.ok() ? space.status() : OrNoHostMemory([&] {
+      // The buffer may have lost that failure by now, and its file is then the only record of it.
+      if (saved_failure_ &&
+          state_.ring.actions() - *saved_failure_ > std::min(config_.trace_events, kFewestKeptActions)) {
+        path_ = ClaimTracePath(given_path_);
+      }
+      return WriteFileAtomically(path_, *space);
+    });
+    if (!saved.ok()) PrintError("the trace was not saved: ", ToStd(saved.message()));
+    return saved.ok();
   }
 
   void SaveAndEnd() {
-    if (actions_ != nullptr) End();
+    if (const absl::Status ended = End(); !ended.ok()) {
+      Halt();
+      finished_ = ended;
+    }
     Save(*std::exchange(finished_, std::nullopt));
     path_.clear();
   }

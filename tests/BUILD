@@ -19,13 +19,19 @@ bfc_library(
 )
 
 bfc_library(
+    name = "reference_heap",
+    hdrs = ["reference_heap.h"],
+    deps = ["//:bfc"],
+)
+
+bfc_library(
     name = "backing_suite",
-    srcs = [
-        "backing_suite.cc",
-        "reference_heap.h",
-    ],
+    srcs = ["backing_suite.cc"],
     hdrs = ["backing_suite.h"],
-    deps = [":test_util"],
+    deps = [
+        ":reference_heap",
+        ":test_util",
+    ],
     alwayslink = True,
 )
 

@@ -2,6 +2,7 @@
 #ifndef BFC_TESTS_REFERENCE_HEAP_H_
 #define BFC_TESTS_REFERENCE_HEAP_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <iterator>
 #include <map>
@@ -24,27 +25,43 @@ class ReferenceHeap {
     return !piece.live && piece.size == region.bytes;
   }
 
-  std::optional<AddressRange> Allocate(uint64_t bytes, uint64_t alignment) {
+  // Where a block would go.
+  std::optional<AddressRange> BestFit(uint64_t bytes, uint64_t alignment) const {
     const uint64_t size = (bytes + 255) / 256 * 256;
-    auto best = pieces_.end();
-    uint64_t address = 0;
-    for (auto it = pieces_.begin(); it != pieces_.end(); ++it) {
-      const uint64_t aligned = (it->first + alignment - 1) / alignment * alignment;
-      if (it->second.live || aligned + size > it->first + it->second.size) continue;
-      if (best != pieces_.end() && best->second.size <= it->second.size) continue;
-      best = it;
-      address = aligned;
+    std::optional<AddressRange> best;
+    uint64_t best_hole = UINT64_MAX;
+    for (const auto& [start, piece] : pieces_) {
+      const uint64_t aligned = (start + alignment - 1) / alignment * alignment;
+      if (piece.live || aligned + size > start + piece.size || piece.size >= best_hole) continue;
+      const uint64_t room = start + piece.size - aligned;
+      const bool split = !classic_ || room >= 2 * size || room - size >= 128 << 20;
+      best = {aligned, split ? size : room};
+      best_hole = piece.size;
     }
-    if (best == pieces_.end()) return std::nullopt;
+    return best;
+  }
 
-    const Piece hole = best->second;
-    const uint64_t room = best->first + hole.size - address;
-    const bool split = !classic_ || room >= 2 * size || room - size >= 128 << 20;
-    const uint64_t taken = split ? size : room;
-    best->second.size = address - best->first;
-    pieces_[address] = {taken, hole.region, true};
-    if (taken != room) pieces_[address + taken] = {room - taken, hole.region, false};
-    return AddressRange{address, taken};
+  // False unless the block lies inside one hole.
+  bool Take(AddressRange block) {
+    const auto later = pieces_.upper_bound(block.address);
+    if (later == pieces_.begin()) return false;
+    const auto [start, hole] = *std::prev(later);
+    const uint64_t end = start + hole.size;
+    if (hole.live || block.end() > end) return false;
+    pieces_[start].size = block.address - start;
+    pieces_[block.address] = {block.bytes, hole.region, true};
+    if (block.end() != end) pieces_[block.end()] = {end - block.end(), hole.region, false};
+    return true;
+  }
+
+  std::optional<AddressRange> Allocate(uint64_t bytes, uint64_t alignment) {
+    const std::optional<AddressRange> block = BestFit(bytes, alignment);
+    if (block) Take(*block);
+    return block;
+  }
+
+  uint64_t holes() const {
+    return std::count_if(pieces_.begin(), pieces_.end(), [](const auto& entry) { return !entry.second.live; });
   }
 
   void Free(uint64_t address) {

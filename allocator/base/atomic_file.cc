@@ -1,7 +1,9 @@
 #include "allocator/base/atomic_file.h"
 
 #include <fcntl.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -24,22 +26,65 @@ int FillAndClose(int fd, absl::FunctionRef<int(int)> write) {
   return close(fd) != 0 && error == 0 ? errno : error;
 }
 
-int Replace(const std::string& path, mode_t mode, absl::FunctionRef<int(int)> write) {
-  static std::atomic<uint64_t> serial = 0;
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
-  std::string partial;
-  int fd = -1;
-  do {
-    partial = absl::StrCat(folder, ".bfc-partial-", getpid(), "-", serial++);
-    fd = open(partial.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  } while (fd < 0 && errno == EEXIST);
-  if (fd < 0) return errno;
+int CopyFile(int from, int to) {
+  constexpr size_t kStep = 1 << 30;
+  for (off_t offset = 0;;) {
+    const ssize_t copied = sendfile(to, from, &offset, kStep);
+    if (copied == 0) return 0;
+    if (copied < 0 && errno != EINTR) return errno;
+  }
+}
 
-  absl::Cleanup remove_partial = [&partial] { unlink(partial.c_str()); };
+// Calls `create`, which returns 0 or an errno, until it has made a hidden name in the folder.
+int CreateHidden(const std::string& folder, std::string& name, absl::FunctionRef<int()> create) {
+  static std::atomic<uint64_t> serial = 0;
+  int error = EEXIST;
+  while (error == EEXIST) {
+    name = absl::StrCat(folder, ".bfc-partial-", getpid(), "-", serial++);
+    error = create();
+  }
+  return error;
+}
+
+int RenameOrRemove(const std::string& hidden, const std::string& path) {
+  if (rename(hidden.c_str(), path.c_str()) == 0) return 0;
+  const int error = errno;
+  unlink(hidden.c_str());
+  return error;
+}
+
+int ReplaceThroughHiddenName(const std::string& folder, const std::string& path, mode_t mode,
+                             absl::FunctionRef<int(int)> write) {
+  std::string hidden;
+  int fd = -1;
+  const auto create = [&] {
+    fd = open(hidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    return fd < 0 ? errno : 0;
+  };
+  if (const int error = CreateHidden(folder, hidden, create)) return error;
+  absl::Cleanup remove = [&hidden] { unlink(hidden.c_str()); };
   if (const int error = FillAndClose(fd, write)) return error;
-  if (rename(partial.c_str(), path.c_str()) != 0) return errno;
-  std::move(remove_partial).Cancel();
-  return 0;
+  std::move(remove).Cancel();
+  return RenameOrRemove(hidden, path);
+}
+
+// A file with no name goes with its writer, so a kill leaves nothing. Not every file system has them.
+int Replace(const std::string& path, mode_t mode, absl::FunctionRef<int(int)> write) {
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  const int fd = open((folder + ".").c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
+  if (fd < 0) return ReplaceThroughHiddenName(folder, path, mode, write);
+  const absl::Cleanup close_file = [fd] { close(fd); };
+  if (const int error = write(fd)) return error;
+
+  const std::string source = absl::StrCat("/proc/self/fd/", fd);
+  const auto link_as = [&source](const std::string& name) {
+    return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
+  };
+  if (link_as(path) == 0) return 0;
+  std::string hidden;
+  if (CreateHidden(folder, hidden, [&] { return link_as(hidden); }) == 0) return RenameOrRemove(hidden, path);
+  // There is no /proc, or there are no links.
+  return ReplaceThroughHiddenName(folder, path, mode, [fd](int copy) { return CopyFile(fd, copy); });
 }
 
 int Write(const std::string& path, FileAccess access, absl::FunctionRef<int(int)> write) {
@@ -75,6 +120,13 @@ int WriteAll(int fd, std::string_view bytes) {
     if (written > 0) bytes.remove_prefix(written);
   }
   return 0;
+}
+
+void PrintError(std::string_view first, std::string_view second) {
+  const auto part = [](std::string_view text) { return iovec{const_cast<char*>(text.data()), text.size()}; };
+  const iovec parts[] = {part("bfc: "), part(first), part(second), part("\n")};
+  while (writev(STDERR_FILENO, parts, std::size(parts)) < 0 && errno == EINTR) {
+  }
 }
 
 }  // namespace bfc

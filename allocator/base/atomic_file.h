@@ -22,6 +22,10 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view conte
 // Returns 0 or an errno.
 int WriteAll(int fd, std::string_view bytes);
 
+// Prints "bfc: ", two parts and a newline on standard error, in one write so that threads do not mix
+// their lines. Takes no memory.
+void PrintError(std::string_view first, std::string_view second = {});
+
 }  // namespace bfc
 
 #endif  // BFC_ALLOCATOR_BASE_ATOMIC_FILE_H_

@@ -9,6 +9,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <utility>
 
 namespace bfc {
@@ -17,7 +18,10 @@ class ExitGuard {
  public:
   explicit ExitGuard(std::function<void()> at_exit) {
     entry_->at_exit = std::move(at_exit);
-    on_exit(Run, new std::shared_ptr<Entry>(entry_));
+    auto* const share = new std::shared_ptr<Entry>(entry_);
+    if (on_exit(Run, share) == 0) return;
+    delete share;
+    throw std::bad_alloc();
   }
   ~ExitGuard() {
     const std::lock_guard hold(entry_->mutex);

@@ -1,9 +1,10 @@
-// Where this process runs, for naming its dumps and traces.
+// Where and when this process runs, for naming its dumps and traces.
 #ifndef BFC_ALLOCATOR_BASE_PROCESS_H_
 #define BFC_ALLOCATOR_BASE_PROCESS_H_
 
 #include <unistd.h>
 
+#include <chrono>
 #include <climits>
 #include <cstdint>
 #include <cstdlib>
@@ -19,6 +20,11 @@ inline std::string HostName() {
   char host[HOST_NAME_MAX + 1] = {};
   gethostname(host, HOST_NAME_MAX);
   return ValidUtf8(host);
+}
+
+// Abseil's clock has a lock, which a fork could leave held.
+inline int64_t UnixNanos() {
+  return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
 // Empty outside a distributed job.

@@ -6,7 +6,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
+#include "allocator/base/format.h"
 
 namespace bfc {
 namespace {
@@ -42,7 +42,7 @@ std::string FormatBytes(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   const int unit = (static_cast<int>(std::bit_width(bytes | 1)) - 1) / 10;
   const double value = static_cast<double>(bytes) / static_cast<double>(uint64_t{1} << (10 * unit));
-  return absl::StrFormat("%.*g %s", value < 10 ? 3 : 4, value, kUnits[unit]);
+  return Formatted("%.*g %s", value < 10 ? 3 : 4, value, kUnits[unit]);
 }
 
 std::string Counted(uint64_t count, std::string_view noun) {
@@ -67,9 +67,9 @@ std::string Printable(std::string_view text, size_t max_bytes) {
     if (out.size() >= max_bytes) return out + "...";
     const Character character = FirstCharacter(text);
     if (character.bytes > 1 && SteersTerminal(character.code)) {
-      absl::StrAppendFormat(&out, "\\u%04x", static_cast<uint32_t>(character.code));
+      out += Formatted("\\u%04x", static_cast<uint32_t>(character.code));
     } else if (character.bytes == 0 || SteersTerminal(character.code)) {
-      absl::StrAppendFormat(&out, "\\x%02x", static_cast<unsigned char>(text[0]));
+      out += Formatted("\\x%02x", static_cast<unsigned char>(text[0]));
     } else {
       out += text.substr(0, character.bytes);
     }

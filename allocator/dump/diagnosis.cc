@@ -4,9 +4,9 @@
 #include <numeric>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "allocator/base/align.h"
+#include "allocator/base/format.h"
 #include "allocator/base/text.h"
 
 namespace bfc {
@@ -20,14 +20,14 @@ constexpr size_t kErrorBytes = 200;
 std::string OwnerName(const std::string& name) { return name.empty() ? "(no label)" : Quoted(name, kNameBytes); }
 
 std::string DescribeRefusal(const MapHeader& header, const Usage& usage) {
-  std::string text = absl::StrFormat(
+  std::string text = Formatted(
       "The limit of %s has room, but the %s would not give more than the pool's %s.", FormatBytes(*header.limit_bytes),
       header.backing == "host" || header.backing == "pinned" ? "host" : "device", FormatBytes(usage.pool_bytes()));
   if (header.device) {
     const uint64_t outside = Excess(Excess(header.device->total_bytes, header.device->free_bytes), usage.pool_bytes());
-    absl::StrAppendFormat(&text, " Of its %s, %s is held outside this pool and %s is free.",
-                          FormatBytes(header.device->total_bytes), FormatBytes(outside),
-                          FormatBytes(header.device->free_bytes));
+    text +=
+        Formatted(" Of its %s, %s is held outside this pool and %s is free.", FormatBytes(header.device->total_bytes),
+                  FormatBytes(outside), FormatBytes(header.device->free_bytes));
   }
   return text;
 }
@@ -37,21 +37,21 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   const FailedRequest& request = *header.failure;
   const std::string room = FormatBytes(Excess(limit, usage.bytes_in_use));
   if (!request.end.empty()) {
-    return absl::StrFormat(
+    return Formatted(
         "The limit leaves %s, but the %s end may use only its own holes and the gap, of which the largest is %s.", room,
         Printable(request.end, kNameBytes), FormatBytes(request.end_largest_free_bytes));
   }
   if (header.page_bytes != 0) {
     const uint64_t whole = limit - limit % header.page_bytes;
     if (usage.bytes_in_use + request.rounded_bytes > whole) {
-      return absl::StrFormat("The limit leaves %s, but a paged pool uses only its whole pages of %s, which make %s.",
-                             room, FormatBytes(header.page_bytes), FormatBytes(whole));
+      return Formatted("The limit leaves %s, but a paged pool uses only its whole pages of %s, which make %s.", room,
+                       FormatBytes(header.page_bytes), FormatBytes(whole));
     }
-    return absl::StrFormat("The limit leaves %s, but too little of it is in whole idle pages of %s.", room,
-                           FormatBytes(header.page_bytes));
+    return Formatted("The limit leaves %s, but too little of it is in whole idle pages of %s.", room,
+                     FormatBytes(header.page_bytes));
   }
-  std::string text = absl::StrFormat("The limit leaves %s, but the largest free block is %s", room,
-                                     FormatBytes(usage.largest_free_bytes));
+  std::string text =
+      Formatted("The limit leaves %s, but the largest free block is %s", room, FormatBytes(usage.largest_free_bytes));
   if (request.alignment > kMinAlignment && usage.largest_free_bytes >= request.rounded_bytes) {
     absl::StrAppend(&text, ", which is too small once aligned to ", FormatBytes(request.alignment));
   }
@@ -64,8 +64,8 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
 std::string DescribePins(const std::vector<PagePin>& pins) {
   std::vector<std::string> parts;
   for (size_t i = 0; i < std::min(pins.size(), kPinsShown); ++i) {
-    parts.push_back(absl::StrFormat("%s pins %s with %s", OwnerName(pins[i].name), Counted(pins[i].pages, "page"),
-                                    FormatBytes(pins[i].live_bytes)));
+    parts.push_back(Formatted("%s pins %s with %s", OwnerName(pins[i].name), Counted(pins[i].pages, "page"),
+                              FormatBytes(pins[i].live_bytes)));
   }
   return absl::StrCat("Small blocks hold whole pages: ", absl::StrJoin(parts, "; "), ".");
 }
@@ -86,13 +86,13 @@ std::string DescribeOwners(const std::vector<OwnerUsage>& owners, size_t most) {
   const size_t shown = std::min(owners.size(), most);
   std::string text = "\nLargest owners:";
   for (size_t i = 0; i < shown; ++i) {
-    absl::StrAppendFormat(&text, "\n  %10s  %s, in %s", FormatBytes(owners[i].bytes), OwnerName(owners[i].name),
-                          Counted(owners[i].chunks, "block"));
+    text += Formatted("\n  %10s  %s, in %s", FormatBytes(owners[i].bytes), OwnerName(owners[i].name),
+                      Counted(owners[i].chunks, "block"));
   }
   if (owners.size() > shown) {
     const uint64_t rest = std::accumulate(owners.begin() + shown, owners.end(), uint64_t{0},
                                           [](uint64_t sum, const OwnerUsage& owner) { return sum + owner.bytes; });
-    absl::StrAppendFormat(&text, "\n  %10s  %s", FormatBytes(rest), Counted(owners.size() - shown, "other owner"));
+    text += Formatted("\n  %10s  %s", FormatBytes(rest), Counted(owners.size() - shown, "other owner"));
   }
   return text;
 }
@@ -134,14 +134,13 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
   const FailedRequest& request = *header.failure;
   const uint64_t limit = *header.limit_bytes;
   if (verdict == Verdict::kTooLarge) {
-    return {absl::StrFormat("The request alone is %s over the limit of %s.", FormatBytes(request.rounded_bytes - limit),
-                            FormatBytes(limit))};
+    return {Formatted("The request alone is %s over the limit of %s.", FormatBytes(request.rounded_bytes - limit),
+                      FormatBytes(limit))};
   }
   std::vector<std::string> lines;
   if (verdict == Verdict::kFull) {
-    lines.push_back(absl::StrFormat("%s of the %s limit is in use, so the pool is %s short.",
-                                    FormatBytes(usage.bytes_in_use), FormatBytes(limit),
-                                    FormatBytes(usage.bytes_in_use - (limit - request.rounded_bytes))));
+    lines.push_back(Formatted("%s of the %s limit is in use, so the pool is %s short.", FormatBytes(usage.bytes_in_use),
+                              FormatBytes(limit), FormatBytes(usage.bytes_in_use - (limit - request.rounded_bytes))));
   } else if (verdict == Verdict::kDeviceRefused) {
     lines.push_back(DescribeRefusal(header, usage));
     if (!request.backing_error.empty())
@@ -157,26 +156,26 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
                            const std::vector<PagePin>& pins) {
   const FailedRequest& request = *header.failure;
-  std::string text = absl::StrFormat(
+  std::string text = Formatted(
       "%s is out of memory (%s): cannot allocate %s (%d bytes)", Printable(header.allocator_name, kNameBytes),
       std::string(VerdictName(Judge(header, usage))), FormatBytes(request.requested_bytes), request.requested_bytes);
   if (!request.owner.empty()) absl::StrAppend(&text, " for ", OwnerName(request.owner));
   if (request.step != 0) absl::StrAppend(&text, " at step ", request.step);
   text += ".";
   for (const std::string& line : ExplainVerdict(header, usage, pins)) absl::StrAppend(&text, "\n", line);
-  absl::StrAppendFormat(&text, "\nIn use %s in %s; free %s, largest block %s; pool %s; limit %s.",
-                        FormatBytes(usage.bytes_in_use), Counted(usage.chunks_in_use, "block"),
-                        FormatBytes(usage.free_bytes), FormatBytes(usage.largest_free_bytes),
-                        FormatBytes(usage.pool_bytes()), FormatBytes(*header.limit_bytes));
+  text += Formatted("\nIn use %s in %s; free %s, largest block %s; pool %s; limit %s.", FormatBytes(usage.bytes_in_use),
+                    Counted(usage.chunks_in_use, "block"), FormatBytes(usage.free_bytes),
+                    FormatBytes(usage.largest_free_bytes), FormatBytes(usage.pool_bytes()),
+                    FormatBytes(*header.limit_bytes));
   return text + DescribeOwners(owners, kOwnersShown);
 }
 
 std::string LeakMessage(const MemoryMap& map) {
   constexpr size_t kLeakersShown = 10;
   const Usage usage = SumUsage(map);
-  return absl::StrFormat("%s was destroyed with %s still in use, in %s.%s", Printable(map.allocator_name, kNameBytes),
-                         FormatBytes(usage.bytes_in_use), Counted(usage.chunks_in_use, "block"),
-                         DescribeOwners(SumOwners(map), kLeakersShown));
+  return Formatted("%s was destroyed with %s still in use, in %s.%s", Printable(map.allocator_name, kNameBytes),
+                   FormatBytes(usage.bytes_in_use), Counted(usage.chunks_in_use, "block"),
+                   DescribeOwners(SumOwners(map), kLeakersShown));
 }
 
 }  // namespace bfc

@@ -9,8 +9,6 @@
 
 namespace bfc {
 
-absl::Status NoHostMemory() { return absl::InternalError("the host has no memory for the allocator's bookkeeping"); }
-
 absl::StatusOr<uint64_t> Grower::DeviceRoom() const {
   if (overcommits_ && limits_.headroom == 0) return UINT64_MAX;
   BFC_ASSIGN_OR_RETURN(const std::optional<DeviceTotals> totals, backing_.Totals());
@@ -35,15 +33,15 @@ void Grower::Count(RegionEvent event) {
 std::vector<AddressRange> Grower::Regions() const {
   LockHolder hold(memory_.lock);
   std::vector<AddressRange> regions;
-  for (const ChunkRef edge : memory_.heap.regions()) {
-    regions.push_back({memory_.heap.chunks()[edge].address, memory_.heap.chunks()[edge].size});
-  }
+  for (const ChunkRef edge : memory_.heap.regions()) regions.push_back(RangeOf(edge));
   return regions;
 }
 
 absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRange)> release) {
   Heap& heap = memory_.heap;
-  for (size_t index = Regions().size(); index-- > 0;) {
+  const size_t count = Regions().size();
+  ExpectEvents(count);
+  for (size_t index = count; index-- > 0;) {
     ChunkRef edge;
     Place claimed;
     {
@@ -53,7 +51,7 @@ absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRan
       const Chunk& region = heap.chunks()[edge];
       claimed = heap.Claim({region.next, region.address, region.size});
     }
-    const absl::Status released = release({claimed.address, claimed.size});
+    const absl::Status released = OrNoHostMemory([&] { return release({claimed.address, claimed.size}); });
     LockHolder hold(memory_.lock);
     heap.Abandon(claimed);
     BFC_RETURN_IF_ERROR(released);

@@ -15,6 +15,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/base/lock.h"
 #include "allocator/core/heap.h"
 #include "allocator/core/placement.h"
@@ -60,12 +61,12 @@ class Grower {
   virtual Place BackedPlace(Shape /*shape*/) const { return {}; }
   // Releases all idle memory, and returns its size.
   virtual absl::StatusOr<uint64_t> Trim() = 0;
-  // Releases everything, as far as the backing lets it. The heap is of no use afterwards.
-  virtual void ReleaseAll() = 0;
+  // Releases everything, as far as the backing lets it, with no memory of the host's and no events.
+  // Nobody else may be using the heap, which is of no use afterwards.
+  virtual void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) = 0;
 
-  // What has been gained and released since the last TakeEvents.
-  const std::vector<RegionEvent>& events() const { return events_; }
-  std::vector<RegionEvent> TakeEvents() { return std::exchange(events_, {}); }
+  // What has been gained and released, until the pool takes it.
+  std::vector<RegionEvent>& events() { return events_; }
 
  protected:
   Grower(PoolMemory& memory, Backing& backing, GrowthLimits limits)
@@ -76,8 +77,13 @@ class Grower {
   // What the backing has to give beyond the headroom. UINT64_MAX if only asking can tell.
   absl::StatusOr<uint64_t> DeviceRoom() const;
   absl::Status DeviceRefusal(uint64_t bytes, uint64_t room) const;
+  // Call before memory is gained or released, so that Count cannot throw afterwards.
+  void ExpectEvents(size_t count) { events_.reserve(events_.size() + count); }
   // Books a call that gained or released memory. Needs the lock.
   void Count(RegionEvent event);
+  AddressRange RangeOf(ChunkRef ref) const {
+    return {memory_.heap.chunks()[ref].address, memory_.heap.chunks()[ref].size};
+  }
   std::vector<AddressRange> Regions() const;
   // Passes each idle region to `release`, and takes it out of the heap if that succeeds.
   absl::Status RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRange)> release);
@@ -93,12 +99,10 @@ class Grower {
   mutable bool overcommits_ = false;  // Remembered, since the host's totals are slow to read.
 };
 
-absl::Status NoHostMemory();
-
 // With `fixed`, the one region is as large as the limit.
 std::unique_ptr<Grower> MakeRegionGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, bool fixed);
 
-// Takes over `reservation`, unless it is empty.
+// Takes over `reservation`, unless it is empty or this fails.
 absl::StatusOr<std::unique_ptr<Grower>> MakePagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits,
                                                         VirtualMemory& virtual_memory, AddressRange reservation);
 // The address space that a paged pool would like to reserve.

@@ -23,7 +23,9 @@ class PagedGrower final : public Grower {
     LockHolder hold(memory_.lock);
     if (!memory_.heap.ReserveRecords()) return NoHostMemory();
     memory_.pages.AddReservation(reservation);
+    absl::Cleanup undo = [&] { memory_.pages.RemoveReservation(reservation.address); };
     memory_.heap.AddRegion(reservation.address, reservation.bytes);
+    std::move(undo).Cancel();
     return absl::OkStatus();
   }
 
@@ -105,9 +107,14 @@ class PagedGrower final : public Grower {
     return Evict(0, UINT64_MAX);
   }
 
-  void ReleaseAll() override {
-    for (const AddressRange& reservation : Regions()) {
-      if (UnmapRuns(Runs(reservation, true)).ok()) Unreserve(reservation).IgnoreError();
+  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
+    for (const ChunkRef edge : memory_.heap.regions()) {
+      bool unmapped = true;
+      memory_.pages.ForEachRun(RangeOf(edge), true, [&](AddressRange run) {
+        unmapped = unmapped && Unmap(run).ok();
+        if (unmapped) released(run);
+      });
+      if (unmapped) OrNoHostMemory([&] { return virtual_memory_.Unreserve(RangeOf(edge)); }).IgnoreError();
     }
     virtual_memory_.ReleaseSpares();
   }
@@ -134,14 +141,16 @@ class PagedGrower final : public Grower {
       address = virtual_memory_.Reserve(bytes);
     }
     BFC_RETURN_IF_ERROR(address.status());
-    absl::Status adopted = Adopt({*address, bytes});
+    absl::Status adopted = OrNoHostMemory([&] { return Adopt({*address, bytes}); });
     if (!adopted.ok()) virtual_memory_.Unreserve({*address, bytes}).IgnoreError();
     return adopted;
   }
 
   absl::Status Unreserve(AddressRange reservation) {
     // A block freed since the last eviction may have left pages behind.
-    BFC_RETURN_IF_ERROR(UnmapRuns(Runs(reservation, true)));
+    const std::vector<AddressRange> runs = Runs(reservation, true);
+    ExpectEvents(runs.size());
+    BFC_RETURN_IF_ERROR(UnmapRuns(runs));
     return virtual_memory_.Unreserve(reservation);
   }
 
@@ -151,17 +160,22 @@ class PagedGrower final : public Grower {
       memory_.pages.Prepare(pages);
     }
     const std::vector<AddressRange> runs = Runs(pages, false);
+    ExpectEvents(runs.size());
     for (size_t i = 0; i < runs.size(); ++i) {
-      absl::Status mapped = virtual_memory_.Map(runs[i]);
+      absl::Status mapped = OrNoHostMemory([&] { return virtual_memory_.Map(runs[i]); });
       if (mapped.ok()) continue;
       // Undo the earlier runs. One that will not go stays in the pool, idle.
       while (i-- > 0) {
-        if (!virtual_memory_.Unmap(runs[i]).ok()) Gained(runs[i]);
+        if (!Unmap(runs[i]).ok()) Gained(runs[i]);
       }
       return mapped;
     }
     for (const AddressRange& run : runs) Gained(run);
     return absl::OkStatus();
+  }
+
+  absl::Status Unmap(AddressRange run) {
+    return OrNoHostMemory([&] { return virtual_memory_.Unmap(run); });
   }
 
   void Gained(AddressRange run) {
@@ -190,6 +204,7 @@ class PagedGrower final : public Grower {
         }
       }
       if (found < least) return found;
+      ExpectEvents(victims.size());
       for (const AddressRange& run : victims) memory_.pages.Set(run, false);
     }
     BFC_RETURN_IF_ERROR(UnmapRuns(victims));
@@ -200,7 +215,7 @@ class PagedGrower final : public Grower {
   absl::Status UnmapRuns(const std::vector<AddressRange>& runs) {
     absl::Status status;
     for (const AddressRange& run : runs) {
-      if (status.ok()) status = virtual_memory_.Unmap(run);
+      if (status.ok()) status = Unmap(run);
       LockHolder hold(memory_.lock);
       memory_.pages.Set(run, !status.ok());
       if (status.ok()) Count({run, false});

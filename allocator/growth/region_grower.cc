@@ -33,11 +33,10 @@ class RegionGrower final : public Grower {
     return before - memory_.pool_bytes;
   }
 
-  void ReleaseAll() override {
-    for (const AddressRange& region : Regions()) {
-      if (!backing_.Release(region).ok()) continue;
-      LockHolder hold(memory_.lock);
-      Removed(region);
+  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
+    for (const ChunkRef edge : memory_.heap.regions()) {
+      const AddressRange region = RangeOf(edge);
+      if (OrNoHostMemory([&] { return backing_.Release(region); }).ok()) released(region);
     }
   }
 
@@ -68,7 +67,7 @@ class RegionGrower final : public Grower {
     BFC_RETURN_IF_ERROR(address.status());
 
     const bool fits = shape.alignment == kUnit || AlignUp(*address, shape.alignment) + shape.size <= *address + bytes;
-    const absl::Status adopted = fits ? Adopt({*address, bytes}) : absl::OkStatus();
+    const absl::Status adopted = fits ? OrNoHostMemory([&] { return Adopt({*address, bytes}); }) : absl::OkStatus();
     if (!fits || !adopted.ok()) backing_.Release({*address, bytes}).IgnoreError();
     BFC_RETURN_IF_ERROR(adopted);
     return fits;
@@ -83,6 +82,7 @@ class RegionGrower final : public Grower {
         return absl::FailedPreconditionError("the backing gave a region that overlaps an earlier one");
       }
     }
+    ExpectEvents(1);
     LockHolder hold(memory_.lock);
     if (!memory_.heap.ReserveRecords()) return NoHostMemory();
     memory_.heap.AddRegion(region.address, region.bytes);

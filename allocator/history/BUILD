@@ -3,7 +3,7 @@ load("//tools/build:rules.bzl", "bfc_library")
 package(default_visibility = [
     "//allocator:__pkg__",
     "//allocator/trace:__pkg__",
-    "//tests:__pkg__",
+    "//tests:__subpackages__",
 ])
 
 bfc_library(
@@ -15,8 +15,6 @@ bfc_library(
         "//allocator/base",
         "//allocator/include:types",
         "@com_google_absl//absl/base:core_headers",
-        "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/container:node_hash_map",
         "@com_google_absl//absl/debugging:symbolize",
         "@com_google_absl//absl/strings",
     ],

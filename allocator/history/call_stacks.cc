@@ -6,11 +6,14 @@
 #include <algorithm>
 #include <array>
 #include <mutex>
+#include <new>
 #include <random>
 
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/str_cat.h"
+#include "allocator/base/align.h"
 #include "allocator/base/fork_guard.h"
+#include "allocator/base/mapped_buffer.h"
 #include "allocator/base/text.h"
 #include "allocator/history/labels.h"
 #include "allocator/history/trace_log.h"
@@ -19,13 +22,23 @@ namespace bfc {
 namespace {
 
 // Abseil has one cache of open files and symbols, and builds a new one for a thread that finds it taken.
+struct SymbolizerTurns {
+  static SymbolizerTurns& Get() {
+    static auto* const turns = new SymbolizerTurns;
+    return *turns;
+  }
+
+  std::mutex mutex;
+  ForkGuard fork_guard{[this] { mutex.lock(); }, [this](bool /*in_child*/) { mutex.unlock(); }};
+};
+
+// A fork while another thread was making it would leave the child waiting.
+[[maybe_unused]] const SymbolizerTurns& made_at_load = SymbolizerTurns::Get();
+
 bool LookUpSymbol(const void* address, char* name, int bytes) {
-  struct Turns {
-    std::mutex mutex;
-    ForkGuard fork_guard{[this] { mutex.lock(); }, [this](bool /*in_child*/) { mutex.unlock(); }};
-  };
-  static auto* const turns = new Turns;
-  const std::lock_guard hold(turns->mutex);
+  // Abseil aborts if it cannot map memory for that cache, and a failure's report may well meet that.
+  if (!MappedBuffer().Reserve(4 * kMiB)) return false;
+  const std::lock_guard hold(SymbolizerTurns::Get().mutex);
   return absl::Symbolize(address, name, bytes);
 }
 
@@ -51,7 +64,11 @@ uint32_t SampleStack(uint32_t label, uint64_t bytes, uint64_t interval, const vo
   std::array<void*, 48> frames;
   const auto end = frames.begin() + backtrace(frames.data(), frames.size());
   const auto first = std::find(frames.begin(), end, caller);
-  return LabelWithStack(label, first == end ? CallStack{caller} : CallStack(first, end));
+  try {
+    return LabelWithStack(label, first == end ? CallStack{caller} : CallStack(first, end));
+  } catch (const std::bad_alloc&) {
+    return label;  // No reason to refuse the block.
+  }
 }
 
 std::string OwnerNamer::Describe(uint32_t label, size_t most_frames, const char* separator) {

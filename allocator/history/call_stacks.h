@@ -6,8 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
-
-#include "absl/container/node_hash_map.h"
+#include <unordered_map>
 
 namespace bfc {
 
@@ -26,9 +25,9 @@ class OwnerNamer {
  private:
   std::string Describe(uint32_t label, size_t most_frames, const char* separator);
 
-  absl::node_hash_map<const void*, std::string> frames_;
-  absl::node_hash_map<uint32_t, std::string> names_;
-  absl::node_hash_map<uint32_t, std::string> stacks_;
+  std::unordered_map<const void*, std::string> frames_;
+  std::unordered_map<uint32_t, std::string> names_;
+  std::unordered_map<uint32_t, std::string> stacks_;
 };
 
 }  // namespace bfc

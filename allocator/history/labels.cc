@@ -3,12 +3,12 @@
 #include <unistd.h>
 
 #include <deque>
+#include <map>
 #include <memory>
 #include <string>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/node_hash_map.h"
 #include "allocator/base/fork_guard.h"
 #include "allocator/base/lock.h"
 #include "allocator/base/text.h"
@@ -73,13 +73,16 @@ class LabelTable {
 
   Lock lock_;
   std::deque<std::string> names_ = {"", "(too many labels)"};
-  absl::flat_hash_map<std::string_view, uint32_t> ids_ = {{names_[kOverflowLabel], kOverflowLabel}};
+  std::unordered_map<std::string_view, uint32_t> ids_ = {{names_[kOverflowLabel], kOverflowLabel}};
   std::vector<const Site*> sites_;
-  absl::node_hash_map<Site, uint32_t> site_ids_;
+  std::map<Site, uint32_t> site_ids_;
   const CallStack no_stack_ = {};
   ForkGuard fork_guard_{[this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.Acquire(); },
                         [this](bool /*in_child*/) ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.Release(); }};
 };
+
+// A fork while another thread was making the table would leave the child waiting for it.
+[[maybe_unused]] const LabelTable& made_at_load = LabelTable::Get();
 
 Owner& OwnerToSet() {
   // Testing first keeps the flag's cache line shared.

@@ -28,7 +28,6 @@ bfc_library(
     deps = [
         "//allocator/base",
         "//allocator/include:types",
-        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/functional:function_ref",
     ],
 )

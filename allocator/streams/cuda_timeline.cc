@@ -5,6 +5,7 @@
 #include <array>
 #include <atomic>
 #include <mutex>
+#include <new>
 #include <set>
 #include <utility>
 
@@ -80,7 +81,13 @@ class CudaTimeline final : public Timeline {
     return reinterpret_cast<Fence>(event);
   }
 
-  void Discard(Fence fence) override { events_.GiveBack(EventOf(fence)); }
+  void Discard(Fence fence) override {
+    try {
+      events_.GiveBack(EventOf(fence));
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the event is just never reused.
+    }
+  }
+
   absl::StatusOr<bool> HasPassed(Fence fence) override { return EventOf(fence)->HasPassed(); }
   absl::Status Wait(Stream stream, Fence fence) override { return EventOf(fence)->HoldUp(device_, Handle(stream)); }
   absl::Status Block(Fence fence) override { return EventOf(fence)->Block(); }

@@ -8,7 +8,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <vector>
 
 #include "bfc/timeline.h"
@@ -23,10 +22,10 @@ struct StreamKey {
   uint64_t id = 0;
 
   friend bool operator==(const StreamKey&, const StreamKey&) = default;
-  template <typename Hash>
-  friend Hash AbslHashValue(Hash hash, const StreamKey& key) {
-    return Hash::combine(std::move(hash), key.capture, key.id);
-  }
+
+  struct Hash {
+    size_t operator()(const StreamKey& key) const noexcept { return key.capture * 0x9e3779b97f4a7c15 + key.id; }
+  };
 };
 
 struct Source {

@@ -1,6 +1,7 @@
 #include "allocator/streams/source_table.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 namespace bfc {
@@ -18,15 +19,15 @@ Source* SourceTable::FindKept(Stream stream) const {
 }
 
 Source& SourceTable::Add(StreamKey key, Stream stream, bool kept, std::unique_ptr<Capture> capture) {
-  Source& source = *sources_.emplace_back(std::make_unique<Source>());
-  source.marks.reserve(Source::kUsualMarks + 1);
-  source.key = key;
-  source.stream = stream;
-  source.kept = kept;
-  source.capture = std::move(capture);
-  source.lane = NewLane({&source});
-  by_key_[key] = &source;
-  return source;
+  auto source =
+      std::make_unique<Source>(Source{.key = key, .stream = stream, .capture = std::move(capture), .kept = kept});
+  source->marks.reserve(Source::kUsualMarks + 1);
+  SourceSet alone = {source.get()};
+  StockLane();
+  sources_.reserve(std::bit_ceil(sources_.size() + 1));
+  by_key_[key] = source.get();
+  source->lane = TakeLane(std::move(alone));
+  return *sources_.emplace_back(std::move(source));
 }
 
 void SourceTable::Forget(Source& source) {
@@ -36,21 +37,16 @@ void SourceTable::Forget(Source& source) {
   recent_ = nullptr;
 }
 
-SourceSet SourceTable::sources() const {
-  SourceSet all;
-  all.reserve(sources_.size());
-  for (const auto& source : sources_) all.push_back(source.get());
-  return all;
+void SourceTable::StockLane() {
+  if (!free_lanes_.empty()) return;
+  free_lanes_.reserve(std::bit_ceil(lanes_.size()));
+  lanes_.emplace_back();
+  free_lanes_.push_back(last_lane());
 }
 
-uint32_t SourceTable::NewLane(SourceSet sources) {
-  uint32_t lane = lanes_.size();
-  if (free_lanes_.empty()) {
-    lanes_.emplace_back();
-  } else {
-    lane = free_lanes_.back();
-    free_lanes_.pop_back();
-  }
+uint32_t SourceTable::TakeLane(SourceSet sources) {
+  const uint32_t lane = free_lanes_.back();
+  free_lanes_.pop_back();
   lanes_[lane] = std::move(sources);
   return lane;
 }
@@ -64,10 +60,10 @@ uint32_t SourceTable::LaneFor(SourceSet sources) {
   if (sources.size() == 1) return sources.front()->lane;
   std::sort(sources.begin(), sources.end(), [](const Source* a, const Source* b) { return a->lane < b->lane; });
   if (const auto found = joint_lanes_.find(sources); found != joint_lanes_.end()) return found->second;
-  const uint32_t lane = NewLane(sources);
-  joint_lanes_[sources] = lane;
+  StockLane();
+  uint32_t& lane = joint_lanes_[sources];
   for (Source* source : sources) ++source->users;
-  return lane;
+  return lane = TakeLane(std::move(sources));
 }
 
 uint64_t SourceTable::Completed(uint32_t lane) const {
@@ -82,7 +78,12 @@ bool SourceTable::WaitsForGraph(uint32_t lane) const {
 }
 
 SourceTable::Uses& SourceTable::AddUse(uint64_t address, Source& source) {
-  Uses& uses = uses_[address];
+  auto found = uses_.find(address);
+  if (found == uses_.end()) {
+    found = uses_.emplace(address, Uses{{&source}}).first;
+    ++source.users;
+  }
+  Uses& uses = found->second;
   if (std::find(uses.sources.begin(), uses.sources.end(), &source) == uses.sources.end()) {
     uses.sources.push_back(&source);
     ++source.users;
@@ -97,6 +98,8 @@ void SourceTable::DropUses(uint64_t address) {
 }
 
 std::vector<std::unique_ptr<Source>> SourceTable::Prune(absl::FunctionRef<bool(uint32_t)> is_empty) {
+  std::vector<std::unique_ptr<Source>> dropped;
+  dropped.reserve(sources_.size());
   std::erase_if(joint_lanes_, [&](const auto& joint) {
     if (!is_empty(joint.second)) return false;
     for (Source* source : joint.first) --source->users;
@@ -104,7 +107,6 @@ std::vector<std::unique_ptr<Source>> SourceTable::Prune(absl::FunctionRef<bool(u
     return true;
   });
 
-  std::vector<std::unique_ptr<Source>> dropped;
   for (std::unique_ptr<Source>& source : sources_) {
     const bool over = source->completed >= (source->capture != nullptr ? kForever : source->last_free);
     if (source->kept || source->users != 0 || !over || !is_empty(source->lane)) continue;

@@ -2,16 +2,16 @@
 //
 // A lane stands for a set of sources, and its frees are over when all of them have caught up. Lanes
 // count from 1. Calls no driver. Guarded by the allocation lock; Prune needs the fence lock too, so
-// a holder of either may keep a Source pointer.
+// a holder of either may keep a Source pointer. A call that throws has changed nothing.
 #ifndef BFC_ALLOCATOR_STREAMS_SOURCE_TABLE_H_
 #define BFC_ALLOCATOR_STREAMS_SOURCE_TABLE_H_
 
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/functional/function_ref.h"
 #include "allocator/streams/source.h"
 
@@ -33,7 +33,7 @@ class SourceTable {
   Source& Add(StreamKey key, Stream stream, bool kept, std::unique_ptr<Capture> capture);
   // Find no longer gives the source, which lives on until its frees are over.
   void Forget(Source& source);
-  SourceSet sources() const;
+  const std::vector<std::unique_ptr<Source>>& sources() const { return sources_; }
 
   uint32_t LaneFor(SourceSet sources);
   uint32_t last_lane() const { return lanes_.size() - 1; }
@@ -56,16 +56,18 @@ class SourceTable {
   static constexpr size_t kRoomyLanes = 64;
 
   Source* FindInMap(StreamKey key);
-  uint32_t NewLane(SourceSet sources);
+  // Makes sure that TakeLane, and any number of DropLanes, cannot throw.
+  void StockLane();
+  uint32_t TakeLane(SourceSet sources);
   void DropLane(uint32_t lane);
 
   Source* recent_ = nullptr;
-  absl::flat_hash_map<StreamKey, Source*> by_key_;
+  std::unordered_map<StreamKey, Source*, StreamKey::Hash> by_key_;
   std::vector<std::unique_ptr<Source>> sources_;
   std::vector<SourceSet> lanes_ = {{}};
   std::vector<uint32_t> free_lanes_;
   std::map<SourceSet, uint32_t> joint_lanes_;
-  absl::flat_hash_map<uint64_t, Uses> uses_;
+  std::unordered_map<uint64_t, Uses> uses_;
   size_t crowded_at_ = kRoomyLanes;
 };
 

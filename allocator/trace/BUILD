@@ -34,7 +34,6 @@ bfc_library(
     ],
     deps = [
         "//allocator/base",
-        "@com_google_absl//absl/container:flat_hash_map",
         "@com_google_absl//absl/status:statusor",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/types:span",
@@ -57,8 +56,6 @@ bfc_library(
         "//allocator/dump",
         "//allocator/history",
         "//allocator/include:types",
-        "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/container:node_hash_map",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
     ],

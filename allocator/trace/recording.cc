@@ -4,10 +4,9 @@
 #include <array>
 #include <map>
 #include <tuple>
+#include <unordered_map>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/container/node_hash_map.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
@@ -195,7 +194,7 @@ class Writer {
   // A scope that began before the trace, or outlasts it, is cut off at the trace's edge.
   void WriteScopes() {
     std::vector<Span> spans;
-    absl::flat_hash_map<uint32_t, std::vector<size_t>> open;
+    std::unordered_map<uint32_t, std::vector<size_t>> open;
     for (const Note& note : trace_.scopes) {
       std::vector<size_t>& stack = open[note.thread];
       const int64_t now = Picoseconds(note.start);
@@ -270,7 +269,7 @@ class Writer {
   Recording trace_;
   XSpaceBuilder space_;
   OwnerNamer namer_;
-  absl::node_hash_map<std::pair<uint64_t, bool>, std::string> lines_;
+  std::map<std::pair<uint64_t, bool>, std::string> lines_;
   bool capped_ = false;
 };
 

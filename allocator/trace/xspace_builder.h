@@ -10,9 +10,9 @@
 #include <map>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <vector>
 
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "allocator/base/wire_writer.h"
@@ -62,7 +62,7 @@ class XPlaneBuilder {
 
    private:
     std::deque<std::string> names_;
-    absl::flat_hash_map<std::string_view, int64_t> ids_;  // The keys view `names_`.
+    std::unordered_map<std::string_view, int64_t> ids_;  // The keys view `names_`.
   };
 
   static constexpr size_t kMostLinesOfAName = 8;
@@ -78,7 +78,7 @@ class XPlaneBuilder {
   Names stat_names_;
   std::map<int64_t, std::string> stats_;  // By id. Serialised, each with its tag.
   std::deque<Line> lines_;
-  absl::flat_hash_map<std::string_view, std::vector<Line*>> lines_by_name_;  // The keys view `lines_`.
+  std::unordered_map<std::string_view, std::vector<Line*>> lines_by_name_;  // The keys view `lines_`.
 };
 
 class XSpaceBuilder {

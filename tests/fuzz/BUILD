@@ -1,4 +1,4 @@
-load("//tools/build:rules.bzl", "bfc_library")
+load("//tools/build:rules.bzl", "bfc_library", "bfc_test")
 
 config_setting(
     name = "libfuzzer",
@@ -20,9 +20,67 @@ NEEDS_LIBFUZZER = select({
 })
 
 bfc_library(
+    name = "model_streams",
+    testonly = True,
+    hdrs = [
+        "model_streams.h",
+        "require.h",
+    ],
+    visibility = ["//tests:__subpackages__"],
+    deps = [
+        "//:bfc",
+        "//tests/survival:fault",
+    ],
+)
+
+bfc_library(
+    name = "operations_fuzzer",
+    testonly = True,
+    srcs = [
+        "checked_pool.cc",
+        "checked_pool.h",
+        "model_device.h",
+        "operations_fuzzer.cc",
+    ],
+    deps = [
+        ":model_streams",
+        "//:bfc",
+        "//allocator/base",
+        "//tests:reference_heap",
+        "//tests/survival:failing_host",
+    ],
+    alwayslink = True,
+)
+
+bfc_test(
+    name = "operations_test",
+    srcs = ["operations_test.cc"],
+    tags = ["nosan"],
+    deps = [":operations_fuzzer"],
+)
+
+bfc_library(
+    name = "options_fuzzer",
+    testonly = True,
+    srcs = [
+        "options_fuzzer.cc",
+        "require.h",
+    ],
+    target_compatible_with = NEEDS_LIBFUZZER,
+    deps = [
+        "//:bfc",
+        "//allocator/base",
+    ],
+    alwayslink = True,
+)
+
+bfc_library(
     name = "readers_fuzzer",
     testonly = True,
-    srcs = ["readers_fuzzer.cc"],
+    srcs = [
+        "readers_fuzzer.cc",
+        "require.h",
+    ],
     linkopts = ["-fsanitize=fuzzer"],
     target_compatible_with = NEEDS_LIBFUZZER,
     deps = [
@@ -31,6 +89,31 @@ bfc_library(
     ],
     alwayslink = True,
 )
+
+ARGS = [
+    "-seed=1",
+    "-verbosity=0",
+    "-timeout=20",
+]
+
+[
+    cc_test(
+        name = name + "_fuzz_test",
+        size = "medium",
+        args = ARGS + [
+            "-runs=%d" % runs,
+            "-max_len=%d" % max_len,
+        ],
+        linkopts = ["-fsanitize=fuzzer"],
+        tags = ["one_thread"],
+        target_compatible_with = NEEDS_LIBFUZZER,
+        deps = [name + "_fuzzer"],
+    )
+    for name, runs, max_len in [
+        ("operations", 60, 1200),
+        ("options", 2000, 256),
+    ]
+]
 
 # By reader: the number of runs that takes a second or two, and the fixtures to start from.
 FUZZERS = {
@@ -46,17 +129,13 @@ FUZZERS = {
     "trace": (3000, "trace.csv"),
 }
 
-# For a longer run, add --test_arg=-runs=-1 --test_arg=-max_total_time=200.
 [
     cc_test(
         name = reader + "_fuzz_test",
         size = "medium",
-        args = [
-            "-seed=1",
+        args = ARGS + [
             "-runs=%d" % runs,
             "-max_len=8192",
-            "-timeout=20",
-            "-verbosity=0",
             # Protobuf logs every string that is not UTF-8.
             "-close_fd_mask=2",
             "-seed_inputs=" + ",".join(["tests/readers/fixtures/" + seed for seed in seeds.split(" ")]),

@@ -1,12 +1,12 @@
 // libFuzzer's entry point for each reader, of which BFC_FUZZ_READER names one.
 //
 // Any input must give either a document that keeps its invariants or an error that is one line, safe on a terminal.
-#include <cstdio>
 #include <cstdlib>
 #include <map>
 #include <string>
 #include <string_view>
 
+#include "tests/fuzz/require.h"
 #include "tests/readers/invariants.h"
 #include "tools/cli/readers/csv_traces.h"
 #include "tools/cli/readers/dump_text.h"
@@ -20,12 +20,6 @@ namespace bfc {
 namespace {
 
 using Reader = absl::StatusOr<Document> (*)(std::string_view bytes);
-
-[[noreturn]] void Die(const std::string& cause) {
-  std::printf("%s\n", cause.c_str());
-  std::fflush(stdout);
-  std::abort();
-}
 
 template <absl::StatusOr<ValueTree> (*kParse)(std::string_view)>
 absl::StatusOr<Document> ReadSnapshot(std::string_view bytes) {
@@ -61,7 +55,7 @@ Reader ChosenReader() {
   };
   const char* name = std::getenv("BFC_FUZZ_READER");
   const auto reader = readers.find(name == nullptr ? "any" : name);
-  if (reader == readers.end()) Die("BFC_FUZZ_READER names no reader");
+  if (reader == readers.end()) Die(__FILE__, __LINE__, "BFC_FUZZ_READER names no reader");
   return reader->second;
 }
 
@@ -72,9 +66,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const bfc::Reader read = bfc::ChosenReader();
   const absl::StatusOr<bfc::Document> document = read({reinterpret_cast<const char*>(data), size});
   if (document.ok()) {
-    if (const char* fault = bfc::CheckDocument(*document)) bfc::Die(fault);
+    if (const char* fault = bfc::CheckDocument(*document)) bfc::Die(__FILE__, __LINE__, fault);
   } else if (const std::string error(document.status().message()); error.empty() || bfc::Printable(error) != error) {
-    bfc::Die("the error is not printable: " + bfc::Printable(error));
+    bfc::Die(__FILE__, __LINE__, "the error is not printable: " + bfc::Printable(error));
   }
   return 0;
 }

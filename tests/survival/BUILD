@@ -1,0 +1,43 @@
+load("//tools/build:rules.bzl", "bfc_library", "bfc_test")
+
+package(default_testonly = True)
+
+bfc_library(
+    name = "fault",
+    hdrs = ["fault.h"],
+    visibility = ["//tests:__subpackages__"],
+)
+
+bfc_library(
+    name = "failing_host",
+    srcs = ["failing_host.cc"],
+    hdrs = ["failing_host.h"],
+    linkopts = ["-Wl,--wrap=mmap,--wrap=mremap,--wrap=mprotect"],
+    visibility = ["//tests:__subpackages__"],
+    deps = [":fault"],
+    alwayslink = True,
+)
+
+bfc_test(
+    name = "host_memory_test",
+    srcs = [
+        "host_memory_test.cc",
+    ],
+    tags = ["one_thread"],
+    deps = [
+        ":failing_host",
+        "//:bfc_c",
+        "//tests:test_util",
+    ],
+)
+
+bfc_test(
+    name = "process_test",
+    srcs = ["process_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        "//:bfc_c",
+        "//tests:test_util",
+        "//tests/fuzz:model_streams",
+    ],
+)
