@@ -1,0 +1,7 @@
+load("//tools/build:rules.bzl", "bfc_test")
+
+bfc_test(
+    name = "soak_test",
+    srcs = ["soak_test.cc"],
+    deps = ["//tests:test_util"],
+)
