@@ -1,0 +1,103 @@
+// Every version must read the files of every released format whole. Add to these tests; never change them.
+#include <string>
+#include <vector>
+
+#include "bfc/proto/memory_dump.pb.h"
+#include "bfc/proto/xplane.pb.h"
+#include "google/protobuf/text_format.h"
+#include "tests/cli/command_test.h"
+
+namespace bfc {
+namespace {
+
+constexpr char kOddLabel[] = "größe \"α\"";
+
+class Version1 : public CommandTest {
+ protected:
+  void SetUp() override {
+    CommandTest::SetUp();
+    std::filesystem::copy("tests/compat/v1", Path("."));
+  }
+
+  // Fails the test if the schema no longer knows one of the file's fields.
+  template <typename Message>
+  Message ParsedWhole(const std::string& name) const {
+    Message message;
+    EXPECT_TRUE(message.ParseFromString(Read(name))) << name;
+    const size_t bytes = message.ByteSizeLong();
+    message.DiscardUnknownFields();
+    EXPECT_EQ(message.ByteSizeLong(), bytes) << name;
+    return message;
+  }
+
+  // Later versions may add keys.
+  static void ExpectHas(const Json& actual, const char* stated) {
+    const Json wanted = Json::parse(stated);
+    for (const auto& [key, value] : wanted.items()) EXPECT_EQ(actual.at(key), value) << key;
+  }
+
+  void ExpectTheFailure(const Json& explained) const {
+    ExpectHas(explained, R"({"allocator": "GPU_1_bfc", "verdict": "device_refused", "request_bytes": 41943040,
+        "limit_bytes": 100663296, "bytes_in_use": 20972544, "padding_bytes": 124, "chunks_in_use": 2,
+        "peak_bytes_in_use": 40895488})");
+    ExpectHas(explained.at("owners").at(0), R"({"name": "weights", "bytes": 20971520, "oldest_age": 7})");
+    EXPECT_EQ(explained.at("owners").at(1).at("name"), kOddLabel);
+  }
+};
+
+TEST_F(Version1, EveryFieldOfTheDumpKeepsItsNameAndValue) {
+  proto::MemoryDump stated;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(Read("dump.txtpb"), &stated));
+  EXPECT_EQ(ParsedWhole<proto::MemoryDump>("dump.pb").DebugString(), stated.DebugString());
+  EXPECT_EQ(stated.chunk(4).hold(), proto::MemChunk::HOLD_GRAPH);
+}
+
+TEST_F(Version1, TheDumpIsExplainedAndConverted) {
+  ASSERT_EQ(Bfc("convert dump.pb again.txtpb").status, 0);
+  for (const char* name : {"dump.pb", "dump.txtpb", "again.txtpb"}) {
+    SCOPED_TRACE(name);
+    const Json explained = Explained(name);
+    ExpectTheFailure(explained);
+    ExpectHas(explained, R"({"rank": 3, "pool_bytes": 41943040, "pending_bytes": 14680064, "free_bytes": 6290432,
+        "largest_free_bytes": 5242880, "chunks_free": 2, "outside_pool_bytes": 0, "missing": []})");
+  }
+  EXPECT_EQ(Bfc("report dump.pb -o dump.html").status, 0);
+}
+
+TEST_F(Version1, TheTraceParsesWhole) {
+  const auto space = ParsedWhole<proto::XSpace>("trace.xplane.pb");
+  std::vector<std::string> planes;
+  int memory_events = 0;
+  for (const proto::XPlane& plane : space.planes()) {
+    planes.push_back(plane.name());
+    for (const proto::XLine& line : plane.lines()) {
+      for (const proto::XEvent& event : line.events()) {
+        if (plane.event_metadata().at(event.metadata_id()).name().starts_with("Memory")) ++memory_events;
+      }
+    }
+  }
+  EXPECT_THAT(planes, testing::ElementsAre("/host:CPU", "/device:GPU:1"));
+  EXPECT_EQ(memory_events, 9);
+  EXPECT_EQ(space.hostnames(0), "node7");
+}
+
+TEST_F(Version1, TheTraceIsExplainedReplayedAndConverted) {
+  ExpectTheFailure(Explained("trace.xplane.pb"));
+  ExpectHas(BfcJson("replay trace.xplane.pb"), R"({"events": 7, "peak_bytes_in_use": 40895488, "oom": null})");
+  ExpectHas(BfcJson("replay trace.xplane.pb --include-failure --options limit=48MiB", 3).at("oom"),
+            R"({"event": 7, "request_bytes": 41943040, "verdict": "full"})");
+  ASSERT_EQ(Bfc("convert trace.xplane.pb trace.csv").status, 0);
+  EXPECT_EQ(Read("trace.csv"), R"(action,id,bytes,stream,step,op,already_live
+alloc,0,20971420,0,0,weights,1
+alloc,1,5242880,0,1,bfc::Scratch() < bfc::Write() < main,
+alloc,2,8388608,1,1,activations,
+alloc,3,1000,1,1,"größe ""α""",
+alloc,4,6291456,2,2,graph,
+free,4,6291456,2,2,,
+free,2,8388608,1,2,,
+free,1,5242880,0,2,,
+)");
+}
+
+}  // namespace
+}  // namespace bfc

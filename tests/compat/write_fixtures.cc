@@ -1,0 +1,73 @@
+// write_fixtures FOLDER: writes dump.pb and trace.xplane.pb, for one small story that fills nearly every field.
+//
+// The files of each released format are kept, and never written again. The device is a model.
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+#include "bfc/allocator.h"
+#include "tests/fuzz/model_streams.h"
+
+// So that the files name no real machine.
+extern "C" int gethostname(char* name, size_t bytes) noexcept {
+  std::strncpy(name, "node7", bytes);
+  return 0;
+}
+
+namespace bfc {
+
+constexpr uint64_t kMega = 1 << 20;
+
+[[gnu::noinline]] void* Scratch(BfcAllocator& allocator) {
+  const absl::StatusOr<void*> block = allocator.Allocate(5 * kMega);
+  REQUIRE_OK(block.status());
+  return *block;
+}
+
+void Write(const std::string& folder) {
+  setenv("RANK", "3", 1);
+  const auto streams = std::make_shared<ModelStreams>();
+  Hooks hooks = {.backing = *MakeBacking(*ParseOptions("backing=simulated,capacity=64MiB")), .timeline = streams};
+  hooks.on_out_of_memory = [&](const OutOfMemory& report) { REQUIRE_OK(report.dump_to(folder + "/dump.pb")); };
+  const auto allocator = *BfcAllocator::Create(
+      "backing=cuda,device=1,limit=96MiB,headroom=4MiB,growth=paged,history=4,stacks=1,dump_dir=", hooks);
+  const Stream compute = Stream::FromHandle(1);
+  const Stream captured = Stream::FromHandle(2);
+  const auto take = [&](const char* name, uint64_t bytes, Stream stream) {
+    const ScopedLabel label(name);
+    return *allocator->Allocate(bytes, stream);
+  };
+
+  take("weights", 20 * kMega - 100, Stream());
+  proto::TraceOpts options;
+  options.set_use_step_profiler(true);
+  options.set_use_kernel_profiler(true);
+  options.set_use_extended_profiler(true);
+  options.set_use_gpu_profiler(true);
+  options.set_use_sample_profiler(true);
+  REQUIRE_OK(allocator->StartTrace(options));
+
+  SetStep(1);
+  void* const scratch = Scratch(*allocator);
+  void* const activations = take("activations", 8 * kMega, compute);
+  take("größe \"α\"", 1000, compute);
+  SetStep(2);
+  streams->BeginCapture(captured);
+  REQUIRE_OK(allocator->Deallocate(take("graph", 6 * kMega, captured), captured));
+  streams->Launch(compute);
+  REQUIRE_OK(allocator->Deallocate(activations, compute));
+  REQUIRE_OK(allocator->Deallocate(scratch));
+
+  SetStep(3);
+  const ScopedLabel label("attention");
+  REQUIRE(!allocator->Allocate(40 * kMega - 1, 4096).ok());
+  REQUIRE_OK(allocator->StopTrace(folder + "/trace.xplane.pb"));
+  streams->EndCapture(captured);
+}
+
+}  // namespace bfc
+
+int main(int argc, char** argv) {
+  REQUIRE(argc == 2);
+  bfc::Write(argv[1]);
+}
