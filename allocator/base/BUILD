@@ -20,3 +20,8 @@ bfc_library(
         "@com_google_absl//absl/strings:str_format",
     ],
 )
+
+exports_files(
+    ["lock.cc"],
+    visibility = ["//tests/model:__pkg__"],
+)
