@@ -46,7 +46,10 @@ bfc_library(
             "*_test.cc",
             "*_test.h",
         ],
-        exclude = ["exit_test.cc"],
+        exclude = [
+            "exit_test.cc",
+            "torch_test.cc",
+        ],
     ),
     deps = [
         ":gpu",
@@ -92,5 +95,22 @@ bfc_test(
         ":gpu",
         "//:bfc",
         "//allocator/base",
+    ],
+)
+
+bfc_test(
+    name = "torch_test",
+    srcs = [
+        "gpu_test.h",
+        "torch_test.cc",
+    ],
+    data = ["//tests/cuda/fake:libcuda.so.1"],
+    env = ON_FAKE_DRIVER,
+    deps = [
+        ":gpu",
+        "//:bfc_c",
+        "//allocator/adapters/torch:entry_points",
+        "//allocator/base",
+        "//tests:test_util",
     ],
 )

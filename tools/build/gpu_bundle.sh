@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# gpu_bundle.sh FOLDER: packs the GPU tests, benchmarks and probe with every library that they need,
+# gpu_bundle.sh FOLDER: packs the GPU tests, benchmarks, probe and wheel with every library that they need,
 # and then checks the result against the fake driver.
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
@@ -13,15 +13,21 @@ cuda_include_dir >/dev/null || die "the bundle needs the headers of CUDA 12 or l
 [[ ! -e $out || -f $out/.bfc-gpu-bundle || -z $(ls -A "$out") ]] || die "$out is not empty, and is not a bundle"
 
 prepare_build
-run_bazel build //tests/cuda:{real_driver_test,exit_test} //tests/cuda/fake:libcuda.so.1 //bench/cuda:all
+run_bazel build //tests/cuda:{real_driver_test,exit_test,torch_test} //tests/cuda/fake:libcuda.so.1 //bench/cuda:all
 
-rm -rf "${out:?}"/{bin,lib,libc,fake}
-mkdir -p "$out"/{bin,lib,libc,fake}
+rm -rf "${out:?}"/{bin,lib,libc,fake,python}
+mkdir -p "$out"/{bin,lib,libc,fake,python}
 touch "$out/.bfc-gpu-bundle"
 install -s -m 755 bazel-bin/tests/cuda/real_driver_test "$out/bin/driver_test"
-install -s -m 755 -t "$out/bin" bazel-bin/tests/cuda/exit_test bazel-bin/bench/cuda/gpu_{bench,probe}
+install -s -m 755 -t "$out/bin" bazel-bin/tests/cuda/{exit,torch}_test bazel-bin/bench/cuda/gpu_{bench,probe}
 install -s -m 755 -t "$out/fake" bazel-bin/tests/cuda/fake/libcuda.so.1
 install -m 755 tools/build/gpu_bundle_run.sh "$out/run.sh"
+# The wheel is unpacked, so that the machine needs no pip and nothing is installed on it.
+tools/build/wheel.sh "$out/python"
+"$BFC_CACHE/wheel/bin/pip" install -q --disable-pip-version-check --no-compile --no-index --target "$out/python" \
+  "$out"/python/*.whl
+rm -r "${out:?}"/python/{*.whl,bin}
+install -m 644 -t "$out/python" tests/python/{cuda_checks,compare,train_once}.py examples/python/{transformer,arrays}.py
 
 # glibc's parts work only with their own loader, so they are kept apart for machines that need them.
 ldd "$out"/bin/* "$out"/fake/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
@@ -53,4 +59,5 @@ check() {
 check --own-libc test
 check bench --benchmark_min_time=0.001
 check probe
+PYTHON=$BFC_CACHE/wheel/bin/python check python
 say "$out ($mebibytes MiB) passes on the fake driver; copy it to a machine with a GPU and start run.sh"

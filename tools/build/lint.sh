@@ -3,6 +3,8 @@
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
 source tools/build/setup.sh
+# shellcheck source=tests/python/pytorch.sh
+source tests/python/pytorch.sh
 
 mode=$1
 shift
@@ -21,7 +23,7 @@ for file in "${files[@]}"; do
     *.h) cpp+=("$file") ;;
     BUILD | */BUILD | WORKSPACE | *.bzl) starlark+=("$file") ;;
     *.sh | tools/dev | .ci/run) shell+=("$file") ;;
-    tests/*.py) python+=("$file") ;;
+    tests/*.py | examples/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac
 done
@@ -44,6 +46,7 @@ tidy() {
   for file; do
     case $file in
       bench/peers/*) need_peers ;;
+      */torch/cpu_allocator.cc) need_pytorch ;;
       *cuda* | *gpu*) [[ -n $cuda ]] || continue ;;
     esac
     checked+=("$file")
@@ -51,12 +54,14 @@ tidy() {
   local peers=$BFC_CACHE/peers header=$BFC_CACHE/pch/lint.pch
   precompile "$bin/clang" "$header" "${flags[@]}" || return
   # shellcheck disable=SC2016  # The inner shell expands these.
-  printf '%s\0' "${checked[@]}" | PEERS=$peers HEADER=$header xargs -0 -r -P "$(nproc)" -I{} bash -c '
+  printf '%s\0' "${checked[@]}" |
+    PEERS=$peers TORCH=$BFC_CACHE/pytorch HEADER=$header xargs -0 -r -P "$(nproc)" -I{} bash -c '
     tidy=$1 file=$2 && shift 2
     case $file in
       *.c) set -- "$@" -std=c11 ;;
       bench/peers/*) set -- "$@" -std=c++20 -isystem "$PEERS"/lib/python3.12/site-packages/tensorflow/include \
         -isystem "$PEERS/include" ;;
+      */torch/cpu_allocator.cc) set -- "$@" -std=c++20 -idirafter "$TORCH/include" ;;
       *) set -- "$@" -std=c++20 -include-pch "$HEADER" ;;
     esac
     "$tidy" --quiet "$file" -- "$@" 2> >(grep -v "warnings\? generated" >&2)' - "$bin/clang-tidy" {} "${flags[@]}"

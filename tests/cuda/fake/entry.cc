@@ -310,6 +310,14 @@ CUresult Dispatch(const char* name, unsigned traits, Body body) {
 
 }  // namespace bfc::fake
 
+// PyTorch looks this one up by name as it starts.
+extern "C" __attribute__((visibility("default"))) CUresult cuDevicePrimaryCtxGetState(CUdevice, unsigned* flags,
+                                                                                      int* active) {
+  *flags = 0;
+  *active = 1;
+  return CUDA_SUCCESS;
+}
+
 // No other driver function is exported, so a dlsym of one, with its 32-bit traps, finds nothing.
 extern "C" __attribute__((visibility("default"))) CUresult cuGetProcAddress_v2(const char* name, void** address,
                                                                                int version, cuuint64_t /*flags*/,

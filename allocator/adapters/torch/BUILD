@@ -1,0 +1,25 @@
+load("//tools/build:rules.bzl", "bfc_binary", "bfc_library")
+
+# Needs the C ABI, from //:bfc_c or from libbfc.so.
+bfc_library(
+    name = "entry_points",
+    srcs = [
+        "entry_points.cc",
+        "errors.cc",
+        "errors.h",
+    ],
+    hdrs = ["entry_points.h"],
+    visibility = ["//tests/cuda:__pkg__"],
+    deps = ["//allocator/include:c"],
+    alwayslink = True,
+)
+
+# Private to the wheel, where it lies beside libbfc.so. The wheel also carries cpu_allocator.cc, as source.
+bfc_binary(
+    name = "libbfc_torch.so",
+    linkshared = True,
+    deps = [
+        ":entry_points",
+        "//:bfc_shared",
+    ],
+)

@@ -1,0 +1,35 @@
+// What PyTorch calls. The Python package hands these functions' addresses to it; they are no public ABI.
+//
+// They serve the process's default allocators through the C ABI, and need neither PyTorch's headers
+// nor CUDA's. Those that PyTorch calls from destructors never throw. Thread-safe.
+#ifndef BFC_ALLOCATOR_ADAPTERS_TORCH_ENTRY_POINTS_H_
+#define BFC_ALLOCATOR_ADAPTERS_TORCH_ENTRY_POINTS_H_
+
+#include <cstddef>
+#include <typeinfo>
+
+extern "C" {
+
+// Makes running out of memory throw c10::OutOfMemoryError, and not std::runtime_error. Takes the
+// addresses of that class's type_info and of `c10::Error::Error(SourceLocation, std::string)`.
+void bfc_torch_set_error_type(std::type_info* type, void* constructor);
+
+// For change_current_allocator, which does not check for null: a failure throws. 0 bytes gives null.
+void* bfc_torch_allocate(size_t bytes, int device, void* stream);
+// For a MemPool, to which null means out of memory. Any other failure throws.
+void* bfc_torch_allocate_segment(size_t bytes, int device, void* stream);
+// For both. `stream` is the one from the allocation, and `bytes` may be stale.
+void bfc_torch_free(void* block, size_t bytes, int device, void* stream) noexcept;
+// Ignores memory that is not bfc's.
+void bfc_torch_record_stream(void* block, void* stream);
+void bfc_torch_empty_cache();
+// Throws, since PyTorch would otherwise ignore set_per_process_memory_fraction in silence.
+void bfc_torch_set_memory_fraction(double fraction, int device);
+
+// For CPU tensors. A failure throws, and 0 bytes gives null.
+void* bfc_torch_allocate_host(size_t bytes);
+// False if the block is not bfc's.
+bool bfc_torch_free_host(void* block) noexcept;
+}
+
+#endif  // BFC_ALLOCATOR_ADAPTERS_TORCH_ENTRY_POINTS_H_

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# wheel_native.sh FOLDER: builds the wheel's native files into that folder. wheel_backend.py calls it.
+set -euo pipefail
+# shellcheck source=tools/build/setup.sh
+source tools/build/setup.sh
+out=$1
+
+prepare_build
+# pip builds in a copy that it then deletes, so Bazel's server and output for that copy must go too.
+[[ -L bazel-bin || -n ${BFC_KEEP_BUILD:-} ]] || trap 'run_bazel clean --expunge' EXIT
+run_bazel build //tools/cli:bfc //:libbfc.so //allocator/adapters/torch:libbfc_torch.so
+
+# The library keeps its soname, so that a program's other users of bfc get the same copy.
+soname=$(patchelf --print-soname bazel-bin/libbfc.so)
+install -s -m 755 bazel-bin/libbfc.so "$out/$soname"
+install -s -m 755 -t "$out" bazel-bin/tools/cli/bfc bazel-bin/allocator/adapters/torch/libbfc_torch.so
+install -m 644 -t "$out" allocator/adapters/torch/cpu_allocator.cc
+# shellcheck disable=SC2016  # The loader expands it.
+patchelf --force-rpath --set-rpath '$ORIGIN' "$out/libbfc_torch.so"
+
+# The bundled libraries' licences ask for their notices to travel with them.
+for package in libabsl-dev libprotobuf-dev libre2-dev libcli11-dev nlohmann-json3-dev; do
+  notice=/usr/share/doc/$package/copyright
+  [[ ! -f $notice ]] || install -D -m 644 "$notice" "$out/licenses/${package%-dev}"
+done

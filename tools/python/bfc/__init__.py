@@ -1,0 +1,41 @@
+"""A best-fit allocator for host and CUDA memory that can always say where the memory went.
+
+`bfc.torch` and `bfc.cupy` are imported when they are first used. Importing any of these starts no CUDA driver.
+"""
+
+import importlib as _importlib
+from typing import TYPE_CHECKING
+
+from bfc._allocator import HOST, Allocator, Block, Stats, default_allocator
+from bfc._errors import OutOfMemoryError
+from bfc._labels import label, set_step
+from bfc._reports import Explanation, Report, explain, report
+
+__all__ = [
+    "HOST",
+    "Allocator",
+    "Block",
+    "Explanation",
+    "OutOfMemoryError",
+    "Report",
+    "Stats",
+    "default_allocator",
+    "explain",
+    "label",
+    "report",
+    "set_step",
+]
+
+if TYPE_CHECKING:
+    from bfc import cupy as cupy
+    from bfc import torch as torch
+
+    __version__: str
+else:
+
+    def __getattr__(name):
+        if name in ("torch", "cupy"):
+            return _importlib.import_module(f"bfc.{name}")
+        if name == "__version__":
+            return _importlib.import_module("importlib.metadata").version("bfc")
+        raise AttributeError(f"module 'bfc' has no attribute {name!r}")

@@ -1,0 +1,258 @@
+"""Allocators and their blocks. Thread-safe."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from typing import NoReturn
+
+from bfc._errors import DAMAGED, check, last_error
+from bfc._native import c_string, integer, library
+from bfc._options import Value, join
+
+HOST = -1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Stats:
+    """An allocator's counters at one moment, as in `bfc/stats.h`. Sizes are bytes, and count padding."""
+
+    # In the order of bfc_stats.
+    num_allocs: int
+    num_frees: int
+    num_failures: int
+    num_backing_calls: int
+    peak_bytes_in_use: int
+    peak_pool_bytes: int
+    largest_alloc_size: int
+    chunks_in_use: int
+    bytes_in_use: int
+    pending_bytes: int
+    pool_bytes: int
+    largest_free_block_bytes: int
+    bytes_limit: int
+    bookkeeping_bytes: int
+
+
+_STATS = [field.name for field in dataclasses.fields(Stats)]
+
+
+class _CStats(ctypes.Structure):
+    _fields_ = [("struct_size", ctypes.c_size_t), *((name, ctypes.c_uint64) for name in _STATS)]
+
+
+class _CRequest(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_size_t) for name in ("struct_size", "bytes", "alignment", "stream")),
+        *((name, ctypes.c_int) for name in ("on_stream", "may_fail", "upper_end", "reserved")),
+    ]
+
+
+class _CTraceOpts(ctypes.Structure):
+    _fields_ = [
+        ("struct_size", ctypes.c_size_t),
+        ("duration", ctypes.c_double),
+        *((name, ctypes.c_int) for name in ("steps", "labels", "work", "streams", "stacks", "reserved")),
+    ]
+
+
+def _path(path: str | os.PathLike[str]) -> bytes:
+    return c_string(os.fsencode(path), "a path")
+
+
+def _ordinal(device: int) -> int:
+    return integer(device, "a device", HOST, 2**31 - 1)
+
+
+class _Handle:
+    """A bfc_allocator. Blocks and running calls refer to it, so it cannot be destroyed under either."""
+
+    def __init__(self, pointer: int | None) -> None:
+        self._as_parameter_ = ctypes.c_void_p(pointer)
+        self._destroy = library().bfc_destroy
+        if pointer is None:
+            raise last_error()
+
+    def __del__(self) -> None:
+        # In a reference cycle, this may run before a block's __del__. The library refuses a null allocator.
+        pointer, self._as_parameter_.value = self._as_parameter_.value, None
+        self._destroy(pointer)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a bfc allocator or block cannot be copied or pickled")
+
+
+class Block:
+    """Memory from `Allocator.allocate`. It is freed by `free`, at the end of a `with`, or with its last reference."""
+
+    __slots__ = ("__weakref__", "_address", "_owner", "_size", "_stream")
+
+    def __init__(self, handle: _Handle, address: int, size: int, stream: int | None) -> None:
+        # A list, since pop gives the handle to only one of several threads.
+        self._owner = [handle]
+        self._address, self._size, self._stream = address, size, stream
+
+    @property
+    def address(self) -> int:
+        """0 for a block of no bytes."""
+        self._handle()
+        return self._address
+
+    @property
+    def size(self) -> int:
+        """As requested."""
+        return self._size
+
+    def record_stream(self, stream: int) -> None:
+        """The block is used on this stream too, so its free also waits for that stream's work."""
+        check(library().bfc_record_stream(self._handle(), self._address, integer(stream, "a stream")))
+
+    def free(self, stream: int | None = None) -> None:
+        """Frees it in the order of `stream`, or else of the one it was allocated on. Does nothing the second time."""
+        stream = self._stream if stream is None else integer(stream, "a stream")
+        try:
+            handle = self._owner.pop()
+        except IndexError:
+            return
+        if stream is None:
+            code = library().bfc_free(handle, self._address)
+        else:
+            code = library().bfc_free_async(handle, self._address, stream)
+        if code not in (0, DAMAGED):
+            self._owner.append(handle)
+        check(code)
+
+    def _handle(self) -> _Handle:
+        for handle in self._owner:
+            return handle
+        raise ValueError("the block has been freed")
+
+    def __enter__(self) -> Block:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.free()
+
+    def __del__(self) -> None:
+        try:
+            self.free()
+        except Exception:  # After a fork, a kernel's fault or the interpreter's end, with nobody to tell.
+            pass
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a bfc allocator or block cannot be copied or pickled")
+
+    def __repr__(self) -> str:
+        return f"<bfc.Block of {self._size} bytes at {self._address:#x}{'' if self._owner else ', freed'}>"
+
+
+class Allocator:
+    """A pool of its own, as in `Allocator("backing=cuda,limit=80%")` or `Allocator(backing="cuda", limit="80%")`.
+
+    Its memory goes back once it is closed or collected, and its last block is freed.
+    """
+
+    def __init__(self, options: str = "", **keywords: Value) -> None:
+        self._open: _Handle | None = _Handle(library().bfc_create(join(options, keywords)))
+
+    @property
+    def _handle(self) -> _Handle:
+        if (handle := self._open) is None:
+            raise ValueError("the allocator is closed")
+        return handle
+
+    def allocate(self, size: int, *, alignment: int = 0, stream: int | None = None, upper_end: bool = False) -> Block:
+        """`alignment` is a power of two, or 0 for 256. `stream` is a cudaStream_t, which must outlive the block."""
+        handle, size = self._handle, integer(size, "a size")
+        request = _CRequest(ctypes.sizeof(_CRequest), size, integer(alignment, "an alignment"))
+        request.upper_end = bool(upper_end)
+        if stream is not None:
+            request.on_stream, request.stream = True, integer(stream, "a stream")
+        address = library().bfc_allocate_request(handle, ctypes.byref(request))
+        if address is None and size != 0:
+            raise last_error()
+        return Block(handle, address or 0, size, stream)
+
+    def stats(self) -> Stats:
+        stats = _CStats(ctypes.sizeof(_CStats))
+        check(library().bfc_get_stats(self._handle, ctypes.byref(stats)))
+        return Stats(**{name: getattr(stats, name) for name in _STATS})
+
+    def clear_stats(self) -> None:
+        """Zeroes the counts and lowers the peaks to the present."""
+        check(library().bfc_clear_stats(self._handle))
+
+    def trim(self) -> int:
+        """Gives idle memory back to the backing, and returns its size."""
+        return int(library().bfc_trim(self._handle))
+
+    def validate(self) -> None:
+        """Recounts all bookkeeping and, with the option `debug`, looks for stray writes. Slow."""
+        check(library().bfc_validate(self._handle))
+
+    def forget_stream(self, stream: int) -> None:
+        """Under `keep_streams`, or after `record_stream`, call this before you destroy the stream."""
+        check(library().bfc_forget_stream(self._handle, integer(stream, "a stream")))
+
+    def grant_peer_access(self, device: int) -> None:
+        """Lets another CUDA device use a paged pool's memory."""
+        check(library().bfc_grant_peer_access(self._handle, _ordinal(device)))
+
+    def dump(self, path: str | os.PathLike[str]) -> None:
+        """Writes the memory map. The file appears whole or not at all."""
+        check(library().bfc_dump_memory_map(self._handle, _path(path)))
+
+    @contextlib.contextmanager
+    def trace(self, path: str | os.PathLike[str], *, duration: float = 0, stacks: bool = False) -> Iterator[None]:
+        """Traces a `with` block, and writes the trace even if the block raises."""
+        where = os.path.abspath(os.fsdecode(_path(path)))
+        self.start_trace(duration=duration, stacks=stacks)
+        try:
+            yield
+        finally:
+            self.stop_trace(where)
+
+    def start_trace(self, *, duration: float = 0, stacks: bool = False) -> None:
+        """Records until `stop_trace`, or for `duration` seconds. `stacks` adds native call stacks."""
+        options = _CTraceOpts(ctypes.sizeof(_CTraceOpts), duration, True, True, True, True, bool(stacks))
+        check(library().bfc_start_trace(self._handle, ctypes.byref(options)))
+
+    def stop_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes a file that ends in `.pb`, or else an XProf log folder. If that fails, the trace is kept."""
+        check(library().bfc_stop_trace(self._handle, _path(path)))
+
+    def close(self) -> None:
+        """Blocks that are still in use stay valid. A default allocator lives on for its other users."""
+        self._open = None
+
+    def __enter__(self) -> Allocator:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+_configured: dict[int, bytes] = {}
+
+
+def configure(devices: Iterable[int], options: bytes) -> None:
+    """Starts no driver. Giving the same options again is no error, so that a notebook's cell can be run again."""
+    for device in devices:
+        if options and _configured.get(device) != options:
+            check(library().bfc_configure_default_allocator(device, options))
+            _configured[device] = options
+
+
+def default_allocator(device: int, options: str = "", **keywords: Value) -> Allocator:
+    """The allocator that the whole process shares for a CUDA ordinal, or for `HOST`.
+
+    The first call makes it, from `BFC_OPTIONS` and these options. After that, other options are an error.
+    """
+    device = _ordinal(device)
+    configure([device], join(options, keywords))
+    allocator = Allocator.__new__(Allocator)
+    allocator._open = _Handle(library().bfc_default_allocator(device))
+    return allocator

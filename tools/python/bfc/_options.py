@@ -1,0 +1,35 @@
+"""Keywords as option text. The library alone knows the keys and their values."""
+
+import os
+from collections.abc import Mapping
+
+from bfc._native import c_string
+
+Value = str | int | float | bool | os.PathLike[str] | None
+
+
+def spell(name: str, value: Value) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    if isinstance(value, str | float) or hasattr(value, "__index__"):
+        return str(value)
+    raise TypeError(f"{name} must be text, a number or a path, not {type(value).__name__}")
+
+
+def join(options: str, keywords: Mapping[str, Value]) -> bytes:
+    """The keywords come last, so they win. Those that are None are left unset."""
+    if not isinstance(options, str):
+        raise TypeError(f"options must be text such as 'limit=8GiB', not {type(options).__name__}")
+    parts = [options] if options else []
+    for key, value in keywords.items():
+        if value is None:
+            continue
+        text = spell(f"option {key}", value)
+        if "," in text:
+            raise ValueError(f"option {key} cannot contain a comma: {text!r}")
+        parts.append(f"{key}={text}")
+    return c_string(os.fsencode(",".join(parts)), "options")

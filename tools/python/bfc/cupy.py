@@ -1,0 +1,95 @@
+"""bfc as CuPy's allocator."""
+
+import gc
+import threading
+from typing import Any
+
+import cupy
+
+from bfc import _errors
+from bfc._allocator import configure
+from bfc._native import library
+from bfc._options import Value, join
+
+__all__ = ["OutOfMemoryError", "install"]
+
+_LEGACY_STREAM = 1
+_PER_THREAD_STREAM = 2
+
+# Its dictionary tells threads apart. Their ids are reused.
+_thread = threading.local()
+
+
+class OutOfMemoryError(_errors.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryError):  # type: ignore[misc]
+    """Caught as bfc's error and as CuPy's."""
+
+    def __init__(self, message: str) -> None:
+        MemoryError.__init__(self, message)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), self.args
+
+
+class _Owner:
+    """Frees a block in its stream's order, and keeps CuPy from destroying that stream until then."""
+
+    __slots__ = ("_address", "_free", "_pool", "_stream", "_thread")
+
+    def __init__(self, pool: int, address: int, stream: Any) -> None:
+        self._pool, self._address, self._stream = pool, address, stream
+        self._free = library().bfc_free_async
+        self._thread = vars(_thread) if stream.ptr == _PER_THREAD_STREAM else None
+
+    def __del__(self) -> None:
+        stream = self._stream.ptr
+        # On another thread, that handle names another stream. The legacy stream waits for every thread's.
+        if self._thread is not None and self._thread is not vars(_thread):
+            stream = _LEGACY_STREAM
+        self._free(self._pool, self._address, stream)
+
+
+_pools: dict[int, int] = {}
+_pools_lock = threading.RLock()
+
+
+def _last_error() -> Exception:
+    error = _errors.last_error()
+    return OutOfMemoryError(str(error)) if isinstance(error, MemoryError) else error
+
+
+def _open(device: int) -> int:
+    with _pools_lock:
+        pool: int | None = library().bfc_default_allocator(device)
+        if pool is None:
+            raise _last_error()
+        # CuPy enables peer access through the runtime, which does not cover pages. This fails where
+        # regions need no grant, or the devices are not peers.
+        for other, peer in list(_pools.items()):
+            library().bfc_grant_peer_access(pool, other)
+            library().bfc_grant_peer_access(peer, device)
+        _pools[device] = pool
+        return pool
+
+
+def _allocate(size: int) -> Any:
+    device = cupy.cuda.get_device_id()
+    address, owner = 0, None
+    if size != 0:
+        pool = _pools.get(device) or _open(device)
+        stream = cupy.cuda.get_current_stream()
+        address = library().bfc_try_allocate_async(pool, size, 0, stream.ptr)
+        if address is None:
+            # Arrays in reference cycles may hold the memory, and CuPy's own pool looks there too.
+            gc.collect()
+            address = library().bfc_allocate_async(pool, size, 0, stream.ptr)
+        if address is None:
+            raise _last_error()
+        owner = _Owner(pool, address, stream)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
+
+
+def install(options: str = "", **keywords: Value) -> None:
+    """Puts CuPy's arrays in each device's `bfc.default_allocator`. Earlier arrays stay where they are."""
+    if text := join(options, keywords):
+        configure(range(cupy.cuda.runtime.getDeviceCount()), text)
+    cupy.cuda.set_allocator(_allocate)

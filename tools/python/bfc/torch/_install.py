@@ -1,0 +1,130 @@
+"""Hands the native entry points to PyTorch, which then allocates with no Python in between."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import warnings
+from typing import Any
+
+import torch
+
+from bfc._allocator import HOST, Allocator, configure, default_allocator
+from bfc._native import FOLDER, library
+from bfc._options import Value, join
+from bfc.torch._shim import load_cpu_shim
+
+_ERROR_TYPE = "_ZTIN3c1016OutOfMemoryErrorE"
+_ERROR_CONSTRUCTOR = "_ZN3c105ErrorC1ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+
+_installed: set[str] = set()
+
+
+def _address(loaded: ctypes.CDLL, symbol: str) -> int | None:
+    return ctypes.cast(getattr(loaded, symbol), ctypes.c_void_p).value
+
+
+@functools.cache
+def _use_torch_errors() -> None:
+    loaded = ctypes.CDLL(torch._C.__file__)
+    try:
+        library().bfc_torch_set_error_type(_address(loaded, _ERROR_TYPE), _address(loaded, _ERROR_CONSTRUCTOR))
+    except AttributeError:
+        warnings.warn(
+            f"with PyTorch {torch.__version__}, bfc raises RuntimeError in place of torch.OutOfMemoryError",
+            stacklevel=4,
+        )
+
+
+@functools.cache
+def _pluggable(allocate: str) -> Any:
+    """Kept for ever, since a MemPool does not keep its allocator alive."""
+    return torch.cuda.memory.CUDAPluggableAllocator(str(FOLDER / "libbfc_torch.so"), allocate, "bfc_torch_free")
+
+
+def _require_cuda_build() -> None:
+    if torch.version.cuda is None:
+        raise RuntimeError(
+            f'PyTorch {torch.__version__} is not built for CUDA; for CPU tensors, use bfc.torch.install(device="cpu")'
+        )
+
+
+def _configure_devices(options: bytes) -> None:
+    if options:
+        # The count comes from NVML, which starts no driver. Options are checked even if it is 0.
+        configure(range(max(torch.cuda.device_count(), 1)), options)
+
+
+def _install_cuda(options: bytes) -> None:
+    _require_cuda_build()
+    if "cuda" not in _installed and torch.cuda.is_initialized():
+        raise RuntimeError(
+            "PyTorch has started CUDA with another allocator; call bfc.torch.install() before the first use of "
+            "CUDA, or use bfc.torch.mem_pool()"
+        )
+    _configure_devices(options)
+    if "cuda" in _installed:
+        return
+    _use_torch_errors()
+    pluggable = _pluggable("bfc_torch_allocate")
+    hooks = pluggable.allocator()
+    hooks.set_record_stream_fn(_address(library(), "bfc_torch_record_stream"))
+    hooks.set_reset_fn(_address(library(), "bfc_torch_empty_cache"))
+    hooks.set_memory_fraction_fn(_address(library(), "bfc_torch_set_memory_fraction"))
+    torch.cuda.memory.change_current_allocator(pluggable)
+
+
+def _install_cpu(options: bytes) -> None:
+    shim = load_cpu_shim()
+    configure([HOST], options)
+    if "cpu" in _installed:
+        return
+    # Any error in the options comes now, and not from some later tensor.
+    default_allocator(HOST)
+    _use_torch_errors()
+    shim.bfc_torch_install_cpu.restype = ctypes.c_bool
+    if not shim.bfc_torch_install_cpu(library().bfc_torch_allocate_host, library().bfc_torch_free_host):
+        raise RuntimeError("another library has replaced PyTorch's CPU allocator, with a higher priority")
+
+
+def _parse(device: str | torch.device | int) -> torch.device:
+    try:
+        parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+    except RuntimeError:
+        parsed = None
+    if parsed is None or parsed.type not in ("cuda", "cpu"):
+        raise ValueError(f'the device must be "cuda" or "cpu", not {device!r}')
+    return parsed
+
+
+def install(device: str | torch.device = "cuda", options: str = "", **keywords: Value) -> None:
+    """Makes bfc PyTorch's allocator for every CUDA device, or for the CPU, until the process ends.
+
+    For CUDA, call it before PyTorch first uses a GPU. CPU tensors made earlier stay where they are.
+    """
+    parsed, text = _parse(device), join(options, keywords)
+    if parsed.type == "cpu":
+        _install_cpu(text)
+    elif parsed.index is None:
+        _install_cuda(text)
+    else:
+        raise ValueError(f'PyTorch has one allocator for all GPUs, so the device must be "cuda", not {device!r}')
+    _installed.add(parsed.type)
+
+
+def mem_pool(options: str = "", **keywords: Value) -> torch.cuda.MemPool:
+    """A pool for `torch.cuda.use_mem_pool`, in which PyTorch's cache takes its segments from bfc."""
+    _require_cuda_build()
+    if "cuda" in _installed:
+        raise RuntimeError("bfc.torch.mem_pool() needs PyTorch's own allocator, which bfc.torch.install() has replaced")
+    _configure_devices(join(options, keywords))
+    _use_torch_errors()
+    return torch.cuda.MemPool(_pluggable("bfc_torch_allocate_segment").allocator())
+
+
+def allocator(device: str | torch.device | int = "cuda") -> Allocator:
+    """The `bfc.default_allocator` for a PyTorch device. "cuda" is the current GPU."""
+    parsed = _parse(device)
+    if parsed.type == "cpu":
+        return default_allocator(HOST)
+    return default_allocator(torch.cuda.current_device() if parsed.index is None else parsed.index)
