@@ -26,9 +26,15 @@ cp -r examples/cpp "$scratch/outside"
 sed -i "s|URL_OF_BFC|file://$scratch/bfc|" "$scratch/outside/WORKSPACE"
 
 newest=$BFC_CACHE/newest
+# Parsing this abseil is most of each file's time, so it is done once. Bazel allows that only outside
+# its sandbox, and of a folder that it takes for the compiler's own.
+grep -v -e gmock -e google/protobuf tools/build/precompiled.h |
+  clang-19 -x c++-header -std=c++20 -fpch-instantiate-templates -fPIC -fstack-protector -fno-semantic-interposition \
+    -Wno-deprecated-declarations -isystem "$newest/include" -o "$scratch/abseil.pch" -
 outside build --keep_going -c fastbuild --noshow_progress --show_result=0 --repo_env=CC=clang-19 \
   --repo_env=PKG_CONFIG_PATH="$newest/lib/pkgconfig:$newest/share/pkgconfig" --repo_env=PATH="$newest/bin:$PATH" \
-  --incompatible_strict_action_env //:all "$@"
+  --{repo,action}_env=CPLUS_INCLUDE_PATH="$newest/include" --spawn_strategy=local --copt=-Wno-deprecated-declarations \
+  "--per_file_copt=external/bfc/.*\\.cc,-.*\\.pb\\.cc@-include-pch,$scratch/abseil.pch" //:all "$@"
 run_examples "$scratch/outside/bazel-bin"
 expect "$newest/lib/libprotobuf" ldd "$scratch/outside/bazel-bin/one_map"
 
