@@ -23,7 +23,7 @@ absl::Status BfcAllocator::StartTrace(const proto::TraceOpts& options) {
 
 absl::StatusOr<proto::XSpace> BfcAllocator::StopTrace() {
   proto::XSpace space;
-  const absl::Status status = StopPoolTrace(*pool_, [&space](const std::string& bytes) {
+  absl::Status status = StopPoolTrace(*pool_, [&space](const std::string& bytes) {
     return space.ParseFromString(bytes) ? absl::OkStatus() : absl::InternalError("the trace is not a valid XSpace");
   });
   if (!status.ok()) return status;

@@ -2,9 +2,11 @@
 //
 // The installed C++ library holds no allocator of its own, so that C, C++ and Python in one process
 // have the same default pools and labels. It calls through this table. Both sides must come from one
-// version of bfc and of abseil, which kBridgeTag checks. The table is constant.
+// version of bfc and of abseil, which BridgeTag checks. The table is constant.
 #ifndef BFC_ALLOCATOR_ADAPTERS_CXX_BRIDGE_H_
 #define BFC_ALLOCATOR_ADAPTERS_CXX_BRIDGE_H_
+
+#include <string>
 
 #include "absl/base/config.h"
 #include "allocator/serialized.h"
@@ -75,11 +77,16 @@ struct Bridge {
 #define BFC_QUOTE(...) #__VA_ARGS__
 #define BFC_QUOTE_VALUE(macro) BFC_QUOTE(macro)
 
-// The first line is for people. The rest tells apart two builds of one version.
-inline constexpr char kBridgeTag[] = "bfc " BFC_VERSION " with abseil " BFC_QUOTE_VALUE(
-    ABSL_OPTION_INLINE_NAMESPACE_NAME) "\n" BFC_BRIDGED_METHODS(BFC_QUOTE) BFC_BRIDGED_FUNCTIONS(BFC_QUOTE);
+// The first line is for people. The rest tells apart most builds of one version.
+inline std::string BridgeTag() {
+  std::string tag = "bfc " BFC_VERSION " with abseil " BFC_QUOTE_VALUE(ABSL_OPTION_INLINE_NAMESPACE_NAME) "\n";
+  for (const size_t bytes : {sizeof(Options), sizeof(AllocateOptions), sizeof(Hooks), sizeof(Stats)}) {
+    tag += std::to_string(bytes) + " ";
+  }
+  return tag + BFC_BRIDGED_METHODS(BFC_QUOTE) BFC_BRIDGED_FUNCTIONS(BFC_QUOTE);
+}
 
-// Gives the table, which is the caller's Bridge only if `*tag` is the caller's kBridgeTag.
+// Gives the table, which is the caller's Bridge only if `*tag` is the caller's BridgeTag.
 extern "C" const Bridge* bfc_internal_cxx_bridge(const char** tag);
 
 }  // namespace bfc

@@ -18,12 +18,13 @@ const Bridge& Table() {
   static const Bridge* const table = [] {
     const char* tag = nullptr;
     const Bridge* const found = bfc_internal_cxx_bridge(&tag);
-    if (std::strcmp(tag, kBridgeTag) == 0) return found;
+    const std::string own = BridgeTag();
+    if (own == tag) return found;
     // As with a missing symbol, no call can go on, and most have no way to say so.
     std::fprintf(stderr,
                  "bfc: libbfc_cxx.so (%.*s) cannot use the libbfc.so that this process has loaded, which is of "
                  "another build (%.*s). Build both, and any Python wheel, from one checkout.\n",
-                 FirstLineLength(kBridgeTag), kBridgeTag, FirstLineLength(tag), tag);
+                 FirstLineLength(own.c_str()), own.c_str(), FirstLineLength(tag), tag);
     std::abort();
   }();
   return *table;

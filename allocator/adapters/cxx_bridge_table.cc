@@ -21,7 +21,8 @@ const Bridge* bfc_internal_cxx_bridge(const char** tag) {
       },
       [](ScopedLabel* scope) { scope->~ScopedLabel(); },
   };
-  *tag = kBridgeTag;
+  static const auto* const own_tag = new std::string(BridgeTag());
+  *tag = own_tag->c_str();
   return &kBridge;
 }
 
