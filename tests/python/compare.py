@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -16,11 +17,16 @@ ALLOCATORS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=ALLOCATORS, default="cpu")
+    parser.add_argument("--clock", choices=["wall", "cpu"], default="wall", help="cpu suits a busy machine")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--steps", type=int, default=12)
     parser.add_argument("--batch", type=int, default=16)
     arguments = parser.parse_args()
-    flags = [f"--{name}={getattr(arguments, name)}" for name in ("device", "steps", "batch")]
+    flags = [f"--{name}={getattr(arguments, name)}" for name in ("device", "clock", "steps", "batch")]
+
+    # The model is there in a checkout, and beside this file in the GPU bundle.
+    examples = Path(__file__).resolve().parent / "../../examples/python"
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(examples), os.environ.get("PYTHONPATH")]))
 
     runs = {name: [] for name in ALLOCATORS[arguments.device]}
     for round_number in range(arguments.rounds):

@@ -35,6 +35,7 @@ def train(arguments):
         torch.use_deterministic_algorithms(True)
         torch.utils.deterministic.fill_uninitialized_memory = False
     rank = int(os.environ.get("RANK", 0))
+    clock = time.process_time if arguments.clock == "cpu" else time.perf_counter
     losses, seconds = [], []
     with scope:
         torch.manual_seed(0)
@@ -47,10 +48,10 @@ def train(arguments):
             model = torch.nn.parallel.DistributedDataParallel(model)
         torch.manual_seed(1 + rank)
         for step in range(arguments.steps):
-            start = time.perf_counter()
+            start = clock()
             # Batches of several sizes, as with text of varying length.
             losses.append(train_step(model, optimizer, arguments.batch * (4 - step % 3) // 4))
-            seconds.append(time.perf_counter() - start)
+            seconds.append(clock() - start)
 
     result = {"rank": rank, "losses": losses, "step_seconds": statistics.fmean(seconds[len(seconds) // 4 :])}
     if allocator.startswith("bfc"):
@@ -69,6 +70,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("allocator", choices=["stock", "expandable", "bfc", "bfc-labels", "bfc-mem-pool"])
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--clock", default="wall")
     parser.add_argument("--steps", type=int, default=4)
     parser.add_argument("--batch", type=int, default=4)
     # One write, so that ranks do not mix their lines.
