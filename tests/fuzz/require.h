@@ -8,7 +8,7 @@
 
 #define REQUIRE(condition) ((condition) ? (void)0 : ::bfc::Die(__FILE__, __LINE__, #condition))
 #define REQUIRE_OK(expression) \
-  if (const absl::Status required = (expression); !required.ok()) ::bfc::Die(__FILE__, __LINE__, required.ToString())
+  if (const absl::Status& required = (expression); !required.ok()) ::bfc::Die(__FILE__, __LINE__, required.ToString())
 
 namespace bfc {
 

@@ -152,7 +152,7 @@ class Execution {
     View& view = self().view;
     const Time oldest = std::max(view.times[index], self().fresh.times[index]);
     std::vector<size_t> reachable;
-    for (size_t i = writes.size(); i-- > 0 && writes[i].time >= oldest;) {
+    for (int i = writes.size() - 1; i >= 0 && writes[i].time >= oldest; --i) {
       if (!writes[i].modified || !change(writes[i].value)) reachable.push_back(i);
     }
     const size_t chosen = reachable[explores ? path_.Choose(reachable.size()) : 0];

@@ -93,7 +93,8 @@ void ReadSnapshots() {
     const History history = ring.Read(last);
     uint64_t action = history.overwritten;
     for (const Snapshot& snapshot : history.snapshots) {
-      Expect(snapshot.action_count == ++action && snapshot.bytes_in_use == 100 * action, "another action's entry");
+      ++action;
+      Expect(snapshot.action_count == action && snapshot.bytes_in_use == 100 * action, "another action's entry");
     }
     Expect(action == last, "an entry is neither given nor counted as overwritten");
     return history.snapshots.size();

@@ -83,7 +83,7 @@ TEST_F(HostMemory, WhileAPoolIsMadeGrowsAndGoes) {
       hooks.on_region_released = [&](AddressRange range) { announced -= range.bytes; };
       Do([&] {
         auto made = BfcAllocator::Create(options, hooks);
-        if (made.ok()) allocator_ = *std::move(made);
+        if (made.ok()) allocator_.swap(*made);
         return made.status();
       });
 
@@ -232,8 +232,8 @@ TEST_F(HostMemory, TheCInterfaceGivesACodeAndAMessage) {
     for (const std::function<bool()>& call : std::initializer_list<std::function<bool()>>{
              [&] { return (allocator = bfc_create("limit=1MiB,history=0,dump_dir=,max_logs=0")) != nullptr; },
              [&] { return bfc_push_label("weights") == 0; },
-             [&] { return (block = bfc_allocate_async(allocator, 1000, 0, &block)) != nullptr; },
-             [&] { return bfc_free_async(allocator, block, &block) == 0; }}) {
+             [&] { return (block = bfc_allocate_async(allocator, 1000, 0, nullptr)) != nullptr; },
+             [&] { return bfc_free_async(allocator, block, nullptr) == 0; }}) {
       if (UnderFault([&] { return call() ? absl::OkStatus() : absl::UnknownError(""); }).ok()) continue;
       EXPECT_NE(bfc_last_error_code(), 0);
       EXPECT_THAT(bfc_last_error(), HasSubstr("memory"));
