@@ -254,6 +254,15 @@ TEST_F(ExplainTest, PagingIsAdvisedOnlyWhereItCanHelp) {
   EXPECT_THAT(Advice("split.rank0.xplane.pb"), HasSubstr("Use growth=paged"));
 }
 
+TEST_F(ExplainTest, ATwoEndedPoolsFailureNamesItsEnd) {
+  Dump("ends.pb", SplitPoolTrace(), "two_ended=true,limit=1GiB");
+  EXPECT_THAT(Bfc("explain ends.pb").out,
+              testing::AllOf(HasSubstr("the lower end may use only"), HasSubstr("512 MiB")));
+  EXPECT_THAT(Advice("ends.pb"), testing::AllOf(HasSubstr("nearest the gap"), Not(HasSubstr("growth=paged"))));
+  EXPECT_TRUE(Explained("ends.pb").at("obstacles").empty());
+  ExpectRefusal("explain made.csv --options two_ended=true", "use growth=fixed");
+}
+
 TEST_F(ExplainTest, HostPoolsGetNoAdviceAboutTheGpu) {
   for (const auto& [name, setting] :
        {std::pair("mklcpu", "TF_MKL_ALLOC_MAX_BYTES"), std::pair("gpu_host_bfc", "TF_GPU_HOST_MEM_LIMIT_IN_MB"),

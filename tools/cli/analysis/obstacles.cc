@@ -141,7 +141,7 @@ uint64_t BytesOf(const MemoryMap& map, const std::vector<size_t>& blocks) {
 }  // namespace
 
 std::vector<size_t> FindObstacles(const MemoryMap& map) {
-  if (!map.failure || map.failure->rounded_bytes == 0) return {};
+  if (!map.failure || map.failure->rounded_bytes == 0 || !map.failure->end.empty()) return {};
   const uint64_t bytes = map.failure->rounded_bytes;
   const uint64_t alignment = std::max(map.failure->alignment, kMinAlignment);
   const std::vector<ChunkSpan> regions = SplitByRegion(map);

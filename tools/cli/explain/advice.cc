@@ -168,6 +168,13 @@ bool AdviseOnTorchsRules(const Explanation& explanation, std::vector<std::string
 
 void AdviseOnFragments(const Explanation& explanation, std::vector<std::string>& advice) {
   const MapHeader& header = explanation.header;
+  if (!header.failure->end.empty()) {
+    advice.emplace_back(
+        "Free the blocks nearest the gap, so that the holes behind them rejoin it. At each end, allocate long-lived "
+        "blocks first.");
+    AdviseOnLimit(explanation, advice);
+    return;
+  }
   const Remedies& device_remedies = DeviceRemediesFor(explanation);
   if (&device_remedies == &kPyTorch && AdviseOnTorchsRules(explanation, advice)) return;
   if (header.page_bytes != 0 && *header.limit_bytes % header.page_bytes != 0 &&

@@ -60,6 +60,10 @@ absl::StatusOr<ReplayPlan> SimulatedPlan(const std::string& options) {
   plan.options.backing = BackingKind::kSimulated;
   plan.options.dump_dir = "";
   plan.options.retry.reset();  // No other thread will free anything.
+  // A history does not say which end each request was for.
+  if (plan.options.two_ended.value_or(false)) {
+    return absl::InvalidArgumentError("option two_ended does not apply to a recorded history; use growth=fixed");
+  }
   return plan;
 }
 
