@@ -111,10 +111,12 @@ absl::Status SettleEnds(const Options& given, Options& options, Config& config) 
   return absl::OkStatus();
 }
 
-absl::Status SettleDebug(const Options& options, std::optional<BackingKind> kind, Config& config) {
+absl::Status SettleDebug(const Options& given, const Options& options, std::optional<BackingKind> kind,
+                         Config& config) {
   config.debug = options.debug.value_or(false);
   if (!config.debug || kind == BackingKind::kSimulated) return absl::OkStatus();
   if (!kind) {
+    if (!given.debug) return absl::OkStatus();  // BFC_OPTIONS must not break a program that never asked.
     return absl::InvalidArgumentError(
         "option debug writes to the memory, so with a backing of your own the option backing must say what kind it "
         "is; simulated leaves it untouched");
@@ -191,7 +193,7 @@ absl::StatusOr<Config> Configure(const Options& given, std::shared_ptr<Backing> 
   SettleDumps(options, config);
   SettleTracing(options, config);
   BFC_RETURN_IF_ERROR(SettleEnds(given, options, config));
-  BFC_RETURN_IF_ERROR(SettleDebug(options, kind, config));
+  BFC_RETURN_IF_ERROR(SettleDebug(given, options, kind, config));
   BFC_RETURN_IF_ERROR(SettleLimit(options, is_own_backing, config));
   BFC_RETURN_IF_ERROR(SettleGrowth(options, config));
   return config;

@@ -125,7 +125,7 @@ absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream
   // A driver's error here would come again at every try, and must not keep the block from being freed.
   if (has_work && can_finish && !streams_.fencer().timeline()->BlockOnAll().ok()) return false;
   if (is_guarded && !CheckGuard(block).ok()) return false;
-  if (!can_finish) return false;
+  if (!can_finish || pauses_ != 0) return false;
 
   const uint64_t most_bytes = std::min(kQuarantineBytes, config_.limit / 8);
   while (quarantine_.size() >= kQuarantineBlocks || quarantined_bytes_ > most_bytes) ReleaseOldest(/*checked=*/true);
@@ -158,12 +158,20 @@ void Debugger::ReleaseOldest(bool checked) {
   state_.heap.Abandon(block.place);
 }
 
-bool Debugger::Flush() {
-  LockHolder debug_hold(lock_);
-  if (quarantine_.empty()) return false;
+void Debugger::ReleaseAll() {
   const bool can_touch = !streams_.IsAnyCaptureOpen();
   while (!quarantine_.empty()) ReleaseOldest(can_touch);
-  return true;
+}
+
+void Debugger::Flush() {
+  LockHolder debug_hold(lock_);
+  ReleaseAll();
+}
+
+Debugger::Pause::Pause(Debugger& debugger) : debugger_(debugger) {
+  LockHolder debug_hold(debugger_.lock_);
+  debugger_.ReleaseAll();
+  ++debugger_.pauses_;
 }
 
 absl::Status Debugger::CheckAll() {

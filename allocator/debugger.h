@@ -6,6 +6,7 @@
 #ifndef BFC_ALLOCATOR_DEBUGGER_H_
 #define BFC_ALLOCATOR_DEBUGGER_H_
 
+#include <atomic>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -29,8 +30,20 @@ class Debugger {
   void Guard(uint64_t address);
   // Checks the block's guard, and frees it into the quarantine. False leaves it to an ordinary free.
   absl::StatusOr<bool> Quarantine(uint64_t address, std::optional<Stream> stream);
-  // Checks and releases all that is in quarantine. False if there was nothing.
-  bool Flush();
+  // Checks and releases all that is in quarantine.
+  void Flush();
+  // Flushes, and keeps the quarantine empty for as long as it exists.
+  class Pause {
+   public:
+    explicit Pause(Debugger& debugger);
+    ~Pause() { --debugger_.pauses_; }
+
+    Pause(const Pause&) = delete;
+    Pause& operator=(const Pause&) = delete;
+
+   private:
+    Debugger& debugger_;
+  };
   // Checks every guard and the whole quarantine.
   absl::Status CheckAll();
   // The first damage that any call has found since the last time. All of it is printed when it is found.
@@ -57,11 +70,13 @@ class Debugger {
   absl::Status CheckGuard(const Block& block);
   absl::Status CheckFill(const Block& block);
   void ReleaseOldest(bool checked);
+  void ReleaseAll();
 
   PoolState& state_;
   const Config& config_;
   StreamOrder& streams_;
 
+  std::atomic<uint32_t> pauses_ = 0;
   Lock lock_;
   std::deque<Block> quarantine_;  // Oldest first.
   uint64_t quarantined_bytes_ = 0;

@@ -40,7 +40,6 @@ Pool::Pool(Config config, Hooks hooks)
 
 absl::Status Pool::Start() {
   if (config_.two_ended) state_.heap.MakeTwoEnded();
-  if (!streams_.can_wait()) state_.heap.KeepFreesApart();
   if (config_.debug) debugger_.emplace(state_, config_, streams_);
   state_.Detour(PoolState::kSpecial, config_.two_ended || !streams_.can_wait() || config_.debug || config_.poisons);
   state_.UpdatePlainTag();

@@ -60,15 +60,19 @@ class Waiter {
 
 // Another thread has freed since the attempt, when `in_use` bytes were in use. A report would blame
 // the wrong cause, or a pool that has room.
-bool HasRaced(const FailureReporter::Findings& findings, const Request& request, uint64_t in_use) {
+bool HasRaced(const PoolState& state, const FailureReporter::Findings& findings, const Request& request,
+              uint64_t in_use) {
   const Verdict verdict = Judge(findings.header, findings.usage);
   if (verdict == Verdict::kFull || verdict == Verdict::kTooLarge) return false;
   const Shape& shape = request.shape;
   if (in_use + shape.size > findings.header.limit_bytes || findings.usage.bytes_in_use + shape.size <= in_use)
     return true;
-  // In a two-ended pool, a large hole may be the other end's.
-  return findings.header.failure->end.empty() &&
-         findings.usage.largest_free_bytes >= shape.size + shape.alignment - kUnit;
+  uint64_t largest = findings.usage.largest_free_bytes;
+  if (state.heap.ends() != nullptr) {
+    LockHolder hold(state.lock);
+    largest = LargestHoleOfEnd(state.heap, shape.upper);
+  }
+  return largest >= shape.size + shape.alignment - kUnit;
 }
 
 }  // namespace
@@ -99,6 +103,7 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
   const bool has_callback = could_ever_fit && hooks_.on_pressure && !in_callback;
   uint64_t in_use_when_asked = UINT64_MAX;
   std::optional<Waiter> waiter;
+  std::optional<Debugger::Pause> no_quarantine;
   for (int races = 0;;) {
     const uint32_t epoch = room_.epoch();
     FailedRequest failure = {
@@ -112,7 +117,10 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
     if (!is_full) {
       absl::StatusOr<void*> block = Attempt(request, failure);
       if (!block.ok() || *block != nullptr) return block;
-      if (debugger_ && debugger_->Flush() && races++ < kMostRaces) continue;
+      if (debugger_ && !no_quarantine) {
+        no_quarantine.emplace(*debugger_);
+        continue;
+      }
     }
     if (request.may_fail) break;
 
@@ -136,7 +144,7 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
 
     WorkSpan span(state_.work_log, Note::Kind::kReportFailure, request.bytes);
     FailureReporter::Findings findings = reporter_.Examine(std::move(failure), request.owner);
-    if (findings.has_usage && HasRaced(findings, request, in_use) && races++ < kMostRaces) {
+    if (findings.has_usage && HasRaced(state_, findings, request, in_use) && races++ < kMostRaces) {
       span.Cancel();
       continue;
     }

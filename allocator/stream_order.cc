@@ -87,6 +87,16 @@ absl::Status StreamOrder::MakeRoomForMark(Source& source) {
   return absl::OkStatus();
 }
 
+// For the same reason, only frees behind one fence may merge.
+void StreamOrder::SealEarlierFrees(Lane lane, const SourceSet& sources, const std::vector<Fencer::Fence>& fences) {
+  const uint64_t now = state_.ring.actions();
+  if (sources.size() > 1) state_.heap.Seal(lane, now);
+  for (size_t i = 0; i < fences.size(); ++i) {
+    const Source& source = *sources[i];
+    if (source.marks.empty() || source.marks.back().fence != fences[i]) state_.heap.Seal(source.lane, now);
+  }
+}
+
 absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, StreamKey key) {
   LockHolder fence_hold(fencer_.lock());
   Heap& heap = state_.heap;
@@ -127,6 +137,7 @@ absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, S
   const Lane lane = sources.empty() ? kCommonLane : state_.sources.LaneFor(sources);
   if ((block.tag & kSharedTag) != 0) state_.sources.DropUses(address);
 
+  if (!can_wait_) SealEarlierFrees(lane, sources, fences);
   const uint64_t date = state_.Discharge(link, lane, stream);
   for (size_t i = 0; i < sources.size(); ++i) {
     Source& source = *sources[i];

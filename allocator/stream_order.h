@@ -70,6 +70,8 @@ class StreamOrder {
 
   // These need the fence lock.
   absl::Status MakeRoomForMark(Source& source);
+  // Needs the allocation lock too.
+  void SealEarlierFrees(Lane lane, const SourceSet& sources, const std::vector<Fencer::Fence>& fences);
   absl::Status FollowLocked(Stream stream, StreamKey key);
 
   absl::StatusOr<bool> Await(const Dates& dates);

@@ -73,6 +73,37 @@ TEST_F(CounterTest, AStreamJoinsItsOwnSeparateFrees) {
   EXPECT_OK(pool->Allocate(kMiB, kCompute).status());
 }
 
+TEST_F(CounterTest, FreesAtOneCountMerge) {
+  const auto pool = Make("growth=fixed");
+  std::vector<void*> blocks(256);
+  for (void*& block : blocks) block = Must(pool->Allocate(4 * kKiB));
+  for (size_t i = 0; i < blocks.size(); ++i) {
+    count_ = 1 + i / 64;
+    ASSERT_OK(pool->Deallocate(blocks[i], kCompute));
+  }
+  EXPECT_EQ(pool->RecordMemoryMap().chunk_size(), 4);
+}
+
+TEST_F(CounterTest, ThreadsNeverGetWhatAnotherStreamFreedBeyondTheFrontier) {
+  const auto pool = Make("growth=fixed,retry=60s");
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (uint64_t thread = 1; thread <= 4; ++thread) {
+    threads.emplace_back([&, thread] {
+      for (int i = 0; i < 500; ++i) {
+        // One size, so that a block's first words are those that its last owner wrote.
+        auto* const last = static_cast<uint64_t*>(Must(pool->Allocate(16 * kKiB, Stream::FromHandle(thread))));
+        EXPECT_TRUE(last[0] == thread || last[1] <= frontier_);
+        last[0] = thread;
+        const uint64_t now = last[1] = ++count_;
+        ASSERT_OK(pool->Deallocate(last, Stream::FromHandle(thread)));
+        for (uint64_t seen = frontier_; seen + 16 < now && !frontier_.compare_exchange_weak(seen, now - 16);) {
+        }
+      }
+    });
+  }
+}
+
 TEST_F(CounterTest, ThePressureCallbackCanMoveTheFrontier) {
   const auto pool = Make("", {.on_pressure = [this](size_t) { return frontier_.exchange(count_) != count_; }});
   ASSERT_OK(pool->Deallocate(Must(pool->Allocate(kMiB)), kCompute));

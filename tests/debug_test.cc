@@ -96,6 +96,24 @@ TEST_P(DebugTest, FindsNothingInThreadsThatBehave) {
   for (int i = 0; i < 20; ++i) EXPECT_OK(pool_->Validate());
 }
 
+TEST(Debug, QuarantineFailsNoRequestAmongThreads) {
+  constexpr int kThreads = 8;
+  constexpr uint64_t kBytes = 64 * kKiB;
+  const auto pool = MakeQuiet("two_ended=true,debug=true,limit=" + std::to_string(kThreads * (kBytes + 256)));
+  std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
+  for (int thread = 0; thread < kThreads; ++thread) {
+    threads.emplace_back([&pool] {
+      for (int i = 0; i < 300; ++i) {
+        const absl::StatusOr<void*> block = pool->Allocate(kBytes, {.may_fail = true});
+        ASSERT_OK(block.status());
+        std::this_thread::yield();
+        ASSERT_OK(pool->Deallocate(*block));
+      }
+    });
+  }
+}
+
 TEST(Debug, FillsWhatIsFreed) {
   // Memory of the user's own is not poisoned.
   const auto pool = MakeQuiet("debug=true,backing=host", {.backing = Must(MakeBacking({}))});

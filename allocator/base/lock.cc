@@ -11,6 +11,9 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 
+constexpr microseconds kTurn(100);
+constexpr microseconds kLongestNap(1000);
+
 // By the clock, since a pause lasts ten times as long on some processors as on others.
 void Spin(nanoseconds time) {
   for (const Clock::time_point end = Clock::now() + time; Clock::now() < end;) {
@@ -43,10 +46,17 @@ bool Lock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   return false;
 }
 
+void Lock::StandBack() {
+  for (int turns = 0; turns < 2 * kLongestNap / kTurn; ++turns) {
+    std::this_thread::sleep_for(kTurn);
+    if (!starving_.load(std::memory_order_relaxed)) return;
+  }
+  // A waiter that is still there will say so again. After a fork there is none.
+  starving_.store(false, std::memory_order_relaxed);
+}
+
 void Lock::AcquireContended() {
   constexpr nanoseconds kFirstLook(100);
-  constexpr microseconds kTurn(100);
-  constexpr microseconds kLongestNap(1000);
 
   // A lone waiter sits out its turn awake. In a crowd, every other waiter gets a turn first, and a
   // thread that woke to find both cores spinning would push the holder off its own.
@@ -59,9 +69,11 @@ void Lock::AcquireContended() {
     acquired = TryAcquireIfIdle();
   }
   if (!acquired && is_lone) acquired = TryAcquireEagerly();
-  while (!acquired) {
+  for (bool starving = false; !acquired; starving = true) {
+    if (starving) starving_.store(true, std::memory_order_relaxed);
     std::this_thread::sleep_for(std::min(kTurn * waiters_.load(std::memory_order_relaxed), kLongestNap));
     acquired = TryAcquireEagerly();
+    if (acquired && starving) starving_.store(false, std::memory_order_relaxed);
   }
   waiters_.fetch_sub(1, std::memory_order_relaxed);
 }

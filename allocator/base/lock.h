@@ -2,7 +2,8 @@
 //
 // Nobody wakes a waiter. It takes the lock as soon as that falls idle, but leaves a holder who keeps
 // coming back alone for a turn, since moving the guarded data to another core costs as much as dozens
-// of sections. After the turn it takes its first chance, so that no thread starves.
+// of sections. After the turn it tries hard. If even that fails, as behind one long section after
+// another, LockHolder makes newcomers stand back for it. Only the hot path's short sections skip that.
 #ifndef BFC_ALLOCATOR_BASE_LOCK_H_
 #define BFC_ALLOCATOR_BASE_LOCK_H_
 
@@ -23,6 +24,10 @@ class ABSL_LOCKABLE Lock {
   void Acquire() ABSL_EXCLUSIVE_LOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (ABSL_PREDICT_FALSE(!TryAcquire())) AcquireContended();
   }
+  void AcquireFairly() ABSL_EXCLUSIVE_LOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    if (ABSL_PREDICT_FALSE(starving_.load(std::memory_order_relaxed))) StandBack();
+    Acquire();
+  }
   void Release() ABSL_UNLOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     state_.store(kFree, std::memory_order_release);
   }
@@ -33,16 +38,18 @@ class ABSL_LOCKABLE Lock {
   static constexpr uint32_t kWatched = 2;  // Free, and not taken since a waiter marked it.
 
   ABSL_ATTRIBUTE_COLD void AcquireContended();
+  ABSL_ATTRIBUTE_COLD void StandBack();
   bool TryAcquireIfIdle();
   bool TryAcquireEagerly();
 
   std::atomic<uint32_t> state_ = kFree;
   std::atomic<uint32_t> waiters_ = 0;  // Only sets the length of naps.
+  std::atomic<bool> starving_ = false;
 };
 
 class ABSL_SCOPED_LOCKABLE LockHolder {
  public:
-  explicit LockHolder(Lock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock_.Acquire(); }
+  explicit LockHolder(Lock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock_.AcquireFairly(); }
   ~LockHolder() ABSL_UNLOCK_FUNCTION() { lock_.Release(); }
 
   LockHolder(const LockHolder&) = delete;

@@ -148,7 +148,7 @@ void Heap::RemoveIdleRegion(ChunkRef edge) {
 }
 
 void Heap::OpenLane(Lane lane) {
-  while (lanes_.size() < lane) lanes_.push_back(std::make_unique<PendingLane>(PendingLane{.sealed = first_seal_}));
+  while (lanes_.size() < lane) lanes_.push_back(std::make_unique<PendingLane>());
 }
 
 uint64_t Heap::pending_bytes() const {

@@ -119,9 +119,7 @@ class Heap {
   void OpenLane(Lane lane);
   // A merged hole takes the later date, so a busy lane's would never be over. After this, the holes
   // freed by `date` merge with no other free.
-  void Seal(Lane lane, uint64_t date) { lanes_[lane - 1]->sealed = std::max(lanes_[lane - 1]->sealed, date); }
-  // Before the first lane: seals them all for good.
-  void KeepFreesApart() { first_seal_ = UINT64_MAX; }
+  void Seal(Lane lane, uint64_t date) { lanes_[lane - 1]->sealed = date; }
   // In holes and claimed pieces, outside the common lane.
   uint64_t lane_bytes(Lane lane) const { return lanes_[lane - 1]->bytes; }
   uint64_t pending_bytes() const;
@@ -254,7 +252,6 @@ class Heap {
   std::vector<ChunkRef> regions_;
   Bins common_;
   std::unique_ptr<Ends> ends_;
-  uint64_t first_seal_ = 0;
 };
 
 }  // namespace bfc

@@ -186,7 +186,7 @@ TEST(Fork, AChildCanDoEverythingWhateverTheOtherThreadsWereDoing) {
   GTEST_SKIP() << "the sanitizers' own malloc is not safe across a fork";
 #endif
   const ScratchDir dir;
-  for (const std::string growth : {"fixed", "regions", "paged"}) {
+  for (const std::string growth : {"fixed", "regions", "paged", "fixed,two_ended=true,debug=true"}) {
     SCOPED_TRACE(growth);
     Hooks hooks = OneCallback(2, [] { std::this_thread::yield(); });
     const auto allocator = MakeQuiet("limit=64MiB,stacks=1MiB,history=16,trace_events=64,growth=" + growth, hooks);
