@@ -86,13 +86,8 @@ absl::StatusOr<std::unique_ptr<Pool>> MakePool(int device, const Options& given)
     options.name =
         absl::StrCat(device == kHost ? "host" : absl::StrCat("GPU_", device), "_", suffix.empty() ? "bfc" : suffix);
   }
-  // The backing is opened here because the pool would take the variable's capacity again.
-  Hooks hooks;
-  if (options.backing != BackingKind::kSimulated) {
-    options.capacity = given.capacity;
-    BFC_ASSIGN_OR_RETURN(hooks.backing, OpenBacking(options));
-  }
-  return Pool::Create(options, std::move(hooks));
+  if (options.backing != BackingKind::kSimulated) options.capacity = given.capacity;
+  return Pool::Create(options, {});
 }
 
 }  // namespace

@@ -200,8 +200,10 @@ std::string DescribeOptions() {
 
 absl::StatusOr<Options> CompleteOptions(Options options) {
   const char* variable = options.use_environment ? std::getenv("BFC_OPTIONS") : nullptr;
-  const absl::StatusOr<Options> defaults = ParseOptions(variable != nullptr ? variable : "");
+  absl::StatusOr<Options> defaults = ParseOptions(variable != nullptr ? variable : "");
   if (!defaults.ok()) return absl::InvalidArgumentError(absl::StrCat("BFC_OPTIONS: ", defaults.status().message()));
+  // The variable's capacity belongs to the variable's backing.
+  if (options.backing.value_or(BackingKind::kSimulated) != BackingKind::kSimulated) defaults->capacity.reset();
   for (const Entry& entry : kTable) {
     entry.fill(*defaults, options);
     if (!entry.is_valid(options)) {

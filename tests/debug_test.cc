@@ -204,6 +204,11 @@ TEST(Poison, CoversPaddingAndFreeMemory) {
   }
 }
 
+TEST(Poison, CoversTheDefaultAllocator) {
+  char* const block = Take(*Must(BfcAllocator::Default(BfcAllocator::kHost)), 1000, "");
+  EXPECT_DEATH(Write(block + 1000), "use-after-poison");
+}
+
 TEST(Poison, GoesWithThePool) {
   for (const char* options : {"growth=paged", "growth=regions"}) {
     char* const old = Take(*MakeQuiet(options), 1, "");

@@ -119,17 +119,18 @@ TEST_F(Torch, AFailureThrowsItsDiagnosis) {
   Drop(Tensor(40 * kMiB, nullptr), nullptr);
 }
 
-TEST_F(Torch, ASegmentsFailureIsNullAndOnlyTheRetryIsDumped) {
+TEST_F(Torch, ASegmentsFailureIsNullAndItsRetryIsNotDumpedAgain) {
   void* const small = bfc_torch_allocate(256, 0, nullptr);
   void* const segment = bfc_torch_allocate_segment(40 * kMiB, 0, nullptr);
   EXPECT_EQ(reinterpret_cast<uintptr_t>(segment) % 512, 0);
   const size_t dumps = Dumps().Files().size();
   EXPECT_EQ(bfc_torch_allocate_segment(40 * kMiB, 0, nullptr), nullptr);
-  EXPECT_EQ(Dumps().Files().size(), dumps);
+  EXPECT_EQ(Dumps().Files().size(), dumps + 1);
   EXPECT_EQ(bfc_torch_allocate_segment(40 * kMiB, 0, nullptr), nullptr);
   EXPECT_EQ(Dumps().Files().size(), dumps + 1);
-  bfc_torch_free(segment, 40 * kMiB, 0, nullptr);
   bfc_torch_free(small, 256, 0, nullptr);
+  bfc_torch_free_segment(segment, 40 * kMiB, 0, nullptr);
+  EXPECT_EQ(StatsOf().pool_bytes, 0);
 }
 
 TEST_F(Torch, OtherErrorsAreNotOutOfMemory) {
@@ -170,6 +171,13 @@ TEST_F(Torch, AGraphKeepsItsMemoryUntilItIsGone) {
   gpu_.Check(side, later);
   Drop(later, side);
   gpu_.Call(gpu_.api().cuGraphExecDestroy, graph);
+}
+
+// Before the next test, in which device 1 gets a pool.
+TEST_F(FakeTorch, APeerWithNoPoolCanReadASegment) {
+  void* const segment = bfc_torch_allocate_segment(2 * kMiB, 0, nullptr);
+  EXPECT_TRUE(fake_->CanAccess(1, reinterpret_cast<uint64_t>(segment)));
+  bfc_torch_free_segment(segment, 2 * kMiB, 0, nullptr);
 }
 
 TEST_F(FakeTorch, EachDeviceHasItsPoolAndPeersCanReadIt) {

@@ -9,6 +9,7 @@ import importlib.util
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -76,16 +77,18 @@ def torch_record_stream(torch):
 
 @check("torch", kernels=False)
 def torch_mem_pool(torch):
-    pool = bfc.torch.mem_pool(limit="64MiB", max_logs=0)
+    dumps = tempfile.TemporaryDirectory()
+    pool = bfc.torch.mem_pool(limit="64MiB", max_logs=0, dump_dir=dumps.name)
     with torch.cuda.use_mem_pool(pool):
         held = empty(torch, 40 * MiB)
         raised(torch.OutOfMemoryError, lambda: empty(torch, 40 * MiB))
+    assert len(os.listdir(dumps.name)) == 1
     assert torch.cuda.memory_allocated() == bfc.torch.allocator().stats().bytes_in_use == 40 * MiB
     assert "before the first use" in str(raised(RuntimeError, bfc.torch.install))
     del held, pool
     gc.collect()
     torch.cuda.empty_cache()
-    assert bfc.torch.allocator().stats().bytes_in_use == 0
+    assert bfc.torch.allocator().stats().pool_bytes == 0
 
 
 @check("torch")

@@ -76,6 +76,16 @@ def test_a_stream_lasts_until_its_blocks_are_freed(current):
     assert stream() is None
 
 
+def test_a_stream_outlasts_an_array_in_its_own_reference_cycle(current):
+    current.stream = Stream()
+    cycle = [current.stream, cupy.cuda.alloc(MiB)]
+    cycle.append(cycle)
+    current.stream = None
+    del cycle
+    gc.collect()
+    assert bfc.default_allocator(0).stats().bytes_in_use == 0
+
+
 def test_another_threads_default_stream_is_not_taken_for_this_ones(current):
     current.stream, made = cupy.cuda.Stream.ptds, []
     thread = threading.Thread(target=lambda: made.append(cupy.cuda.alloc(8 * MiB)))

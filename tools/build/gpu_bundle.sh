@@ -22,6 +22,7 @@ install -s -m 755 bazel-bin/tests/cuda/real_driver_test "$out/bin/driver_test"
 install -s -m 755 -t "$out/bin" bazel-bin/tests/cuda/{exit,torch}_test bazel-bin/bench/cuda/gpu_{bench,probe}
 install -s -m 755 -t "$out/fake" bazel-bin/tests/cuda/fake/libcuda.so.1
 install -m 755 tools/build/gpu_bundle_run.sh "$out/run.sh"
+bench/cuda/pack_rmm.sh "$out/lib"
 # The wheel is unpacked, so that the machine needs no pip and nothing is installed on it.
 tools/build/wheel.sh "$out/python"
 "$BFC_CACHE/wheel/bin/pip" install -q --disable-pip-version-check --no-compile --no-index --target "$out/python" \

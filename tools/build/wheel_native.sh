@@ -5,6 +5,11 @@ set -euo pipefail
 source tools/build/setup.sh
 out=$1
 
+# Few machines that run PyTorch have a toolkit, and a host-only wheel would be of little use there.
+if [[ -z ${CUDA_HOME:-} ]] && ! cuda_include_dir >/dev/null; then
+  need_venv cuda --no-deps --target="$BFC_CACHE/cuda/files" nvidia-cuda-runtime==13.0.96
+  export CUDA_HOME=$BFC_CACHE/cuda/files/nvidia/cu13
+fi
 prepare_build
 # pip builds in a copy that it then deletes, so Bazel's server and output for that copy must go too.
 [[ -L bazel-bin || -n ${BFC_KEEP_BUILD:-} ]] || trap 'run_bazel clean --expunge' EXIT

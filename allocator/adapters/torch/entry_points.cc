@@ -25,6 +25,7 @@ constexpr int kMostDevices = 128;
 constinit std::array<std::atomic<bfc_allocator*>, kMostDevices> pools;
 // Those whose peers have been granted access too.
 constinit std::array<std::atomic<bool>, kMostDevices> ready;
+constinit std::array<std::atomic<bool>, kMostDevices> open_to_all;
 
 // PyTorch has no hook for peer access, and copies between devices as if it had been granted. Two
 // threads may both do this, which is harmless. It fails where regions need no grant, or the devices
@@ -38,6 +39,15 @@ void Introduce(int device, bfc_allocator* pool) {
     bfc_grant_peer_access(peer, device);
   }
   ready[device].store(true);
+}
+
+// Beside a MemPool, the other devices use PyTorch's own allocator, so nothing tells of them.
+void OpenToAll(int device, bfc_allocator* pool) {
+  // The first ordinal that the driver does not have ends it.
+  for (int other = 0; other < kMostDevices; ++other) {
+    if (other != device && bfc_grant_peer_access(pool, other) == BFC_ERROR_INVALID) break;
+  }
+  open_to_all[device].store(true);
 }
 
 bfc_allocator* Open(int device) {
@@ -74,11 +84,12 @@ void* bfc_torch_allocate(size_t bytes, int device, void* stream) {
 
 void* bfc_torch_allocate_segment(size_t bytes, int device, void* stream) {
   if (bytes == 0) return nullptr;
-  // After a null, PyTorch empties its own cache and asks again. Only a second refusal is worth a dump.
+  bfc_allocator* const pool = Open(device);
+  if (!open_to_all[device].load()) OpenToAll(device, pool);
+  // After a null, some versions of PyTorch empty their cache and ask again. One dump is enough.
   thread_local size_t refused = 0;
   const bool is_retry = std::exchange(refused, 0) == bytes;
-  void* const block =
-      (is_retry ? bfc_allocate_async : bfc_try_allocate_async)(Open(device), bytes, kSegmentAlignment, stream);
+  void* const block = (is_retry ? bfc_try_allocate_async : bfc_allocate_async)(pool, bytes, kSegmentAlignment, stream);
   if (block != nullptr) return block;
   if (bfc_last_error_code() != BFC_ERROR_OUT_OF_MEMORY) ThrowLastError();
   if (!is_retry) refused = bytes;
@@ -91,6 +102,11 @@ void bfc_torch_free(void* block, size_t /*bytes*/, int device, void* stream) noe
   if (bfc_free_async(bfc_default_allocator(device), block, stream) == BFC_ERROR_INVALID) {
     std::fprintf(stderr, "bfc: %s\n", bfc_last_error());
   }
+}
+
+void bfc_torch_free_segment(void* block, size_t bytes, int device, void* stream) noexcept {
+  bfc_torch_free(block, bytes, device, stream);
+  if (block != nullptr) bfc_trim(bfc_default_allocator(device));
 }
 
 void bfc_torch_record_stream(void* block, void* stream) {

@@ -18,8 +18,10 @@ void bfc_torch_set_error_type(std::type_info* type, void* constructor);
 void* bfc_torch_allocate(size_t bytes, int device, void* stream);
 // For a MemPool, to which null means out of memory. Any other failure throws.
 void* bfc_torch_allocate_segment(size_t bytes, int device, void* stream);
-// For both. `stream` is the one from the allocation, and `bytes` may be stale.
+// `stream` is the one from the allocation, and `bytes` may be stale.
 void bfc_torch_free(void* block, size_t bytes, int device, void* stream) noexcept;
+// Also trims, since PyTorch frees a segment only when it wants the device to have the memory back.
+void bfc_torch_free_segment(void* block, size_t bytes, int device, void* stream) noexcept;
 // Ignores memory that is not bfc's.
 void bfc_torch_record_stream(void* block, void* stream);
 void bfc_torch_empty_cache();

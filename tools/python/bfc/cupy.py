@@ -2,7 +2,7 @@
 
 import gc
 import threading
-from typing import Any
+from typing import Any, ClassVar
 
 import cupy
 
@@ -33,15 +33,20 @@ class OutOfMemoryError(_errors.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryErr
 class _Owner:
     """Frees a block in its stream's order, and keeps CuPy from destroying that stream until then."""
 
-    __slots__ = ("_address", "_free", "_pool", "_stream", "_thread")
+    __slots__ = ("_address", "_free", "_pool", "_thread")
+
+    # By owner. Here and not in the owner, or the collector could destroy both, and the stream first.
+    _streams: ClassVar[dict[int, Any]] = {}
 
     def __init__(self, pool: int, address: int, stream: Any) -> None:
-        self._pool, self._address, self._stream = pool, address, stream
+        self._pool, self._address = pool, address
+        self._streams[id(self)] = stream
         self._free = library().bfc_free_async
         self._thread = vars(_thread) if stream.ptr == _PER_THREAD_STREAM else None
 
     def __del__(self) -> None:
-        stream = self._stream.ptr
+        kept = self._streams.pop(id(self))
+        stream = kept.ptr
         # On another thread, that handle names another stream. The legacy stream waits for every thread's.
         if self._thread is not None and self._thread is not vars(_thread):
             stream = _LEGACY_STREAM

@@ -37,9 +37,9 @@ def _use_torch_errors() -> None:
 
 
 @functools.cache
-def _pluggable(allocate: str) -> Any:
+def _pluggable(allocate: str, free: str) -> Any:
     """Kept for ever, since a MemPool does not keep its allocator alive."""
-    return torch.cuda.memory.CUDAPluggableAllocator(str(FOLDER / "libbfc_torch.so"), allocate, "bfc_torch_free")
+    return torch.cuda.memory.CUDAPluggableAllocator(str(FOLDER / "libbfc_torch.so"), allocate, free)
 
 
 def _require_cuda_build() -> None:
@@ -66,7 +66,7 @@ def _install_cuda(options: bytes) -> None:
     if "cuda" in _installed:
         return
     _use_torch_errors()
-    pluggable = _pluggable("bfc_torch_allocate")
+    pluggable = _pluggable("bfc_torch_allocate", "bfc_torch_free")
     hooks = pluggable.allocator()
     hooks.set_record_stream_fn(_address(library(), "bfc_torch_record_stream"))
     hooks.set_reset_fn(_address(library(), "bfc_torch_empty_cache"))
@@ -119,7 +119,7 @@ def mem_pool(options: str = "", **keywords: Value) -> torch.cuda.MemPool:
         raise RuntimeError("bfc.torch.mem_pool() needs PyTorch's own allocator, which bfc.torch.install() has replaced")
     _configure_devices(join(options, keywords))
     _use_torch_errors()
-    return torch.cuda.MemPool(_pluggable("bfc_torch_allocate_segment").allocator())
+    return torch.cuda.MemPool(_pluggable("bfc_torch_allocate_segment", "bfc_torch_free_segment").allocator())
 
 
 def allocator(device: str | torch.device | int = "cuda") -> Allocator:
