@@ -57,20 +57,6 @@ void CountCalls(benchmark::State& state, size_t per_iteration) {
       benchmark::Counter::kIsIterationInvariantRate | benchmark::Counter::kAvgThreads | benchmark::Counter::kInvert);
 }
 
-// Keeps about `live` blocks of 256 B to 64 KiB, replacing a random one at each step.
-Workload Churn(uint64_t live, uint64_t seed) {
-  std::mt19937_64 random(seed);
-  const auto size = [&] { return 1 + random() % (uint64_t{256} << random() % 9); };
-  Workload workload;
-  for (uint64_t slot = 0; slot < live; ++slot) workload.push_back({size(), slot});
-  for (uint64_t step = 0; step < 50'000 + 2 * live; ++step) {
-    const uint64_t slot = random() % live;
-    workload.insert(workload.end(), {{0, slot}, {size(), slot}});
-  }
-  for (uint64_t slot = 0; slot < live; ++slot) workload.push_back({0, slot});
-  return workload;
-}
-
 void Repeat(benchmark::State& state, const Workload& workload, Subject& subject) {
   std::vector<void*> slots(workload.size());
   for (auto _ : state) {

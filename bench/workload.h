@@ -5,6 +5,7 @@
 #define BFC_BENCH_WORKLOAD_H_
 
 #include <cstdint>
+#include <random>
 #include <span>
 #include <vector>
 
@@ -17,6 +18,20 @@ struct Operation {
 
 // Ends with nothing live, so it can be repeated.
 using Workload = std::vector<Operation>;
+
+// Keeps about `live` blocks of up to `256 << doublings` bytes, replacing a random one at each step.
+inline Workload Churn(uint64_t live, uint64_t seed, uint64_t doublings = 8) {
+  std::mt19937_64 random(seed);
+  const auto size = [&] { return 1 + random() % (uint64_t{256} << random() % (doublings + 1)); };
+  Workload workload;
+  for (uint64_t slot = 0; slot < live; ++slot) workload.push_back({size(), slot});
+  for (uint64_t step = 0; step < 50'000 + 2 * live; ++step) {
+    const uint64_t slot = random() % live;
+    workload.insert(workload.end(), {{0, slot}, {size(), slot}});
+  }
+  for (uint64_t slot = 0; slot < live; ++slot) workload.push_back({0, slot});
+  return workload;
+}
 
 // Returns false if an allocation failed.
 template <typename Allocator>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <iterator>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 
@@ -53,11 +54,13 @@ PageTable::PageTable(const Device& device, const CUmemAllocationProp& properties
       access_{Access(device.ordinal(), CU_MEM_ACCESS_FLAGS_PROT_READWRITE)} {}
 
 absl::StatusOr<uint64_t> PageTable::Reserve(uint64_t bytes) {
+  auto record = std::set<uint64_t>{0}.extract(0);
   CUdeviceptr address = 0;
   absl::Status status = device_.RunRelaxed(
       [&](const Driver& driver) { return driver.cuMemAddressReserve(&address, bytes, page_bytes_, 0, 0); });
   if (!status.ok()) return status;
-  reservations_.insert(address);
+  record.value() = address;
+  reservations_.insert(std::move(record));
   return address;
 }
 
@@ -68,12 +71,26 @@ absl::Status PageTable::Unreserve(uint64_t address, uint64_t bytes) {
 }
 
 absl::Status PageTable::Map(uint64_t address, uint64_t bytes) {
+  std::map<uint64_t, Handle> pages;
+  for (uint64_t offset = 0; offset < bytes; offset += page_bytes_) pages.emplace_hint(pages.end(), address + offset, 0);
+  // With room for every page to become a spare, Unmap needs no memory.
+  if (const size_t handles = mapped_.size() + std::max(spares_.size(), pages.size()); handles > spares_.capacity()) {
+    spares_.reserve(2 * handles);
+  }
   return device_.RunRelaxed([&](const Driver& driver) {
     const size_t spares_before = spares_.size();
     // All memory is taken before any is mapped, so the usual failure has nothing to unmap.
     absl::Status status = StockSpares(driver, bytes / page_bytes_);
     if (status.ok()) status = MapSpares(driver, address, bytes / page_bytes_);
-    if (!status.ok()) ReleaseSparesBeyond(driver, spares_before);
+    if (!status.ok()) {
+      ReleaseSparesBeyond(driver, spares_before);
+      return status;
+    }
+    for (auto page = pages.rbegin(); page != pages.rend(); ++page) {
+      page->second = spares_.back();
+      spares_.pop_back();
+    }
+    mapped_.merge(pages);
     return status;
   });
 }
@@ -96,14 +113,10 @@ absl::Status PageTable::MapSpares(const Driver& driver, uint64_t address, size_t
     if (status.ok()) ++done;
   }
   if (status.ok()) status = driver.cuMemSetAccess(address, count * page_bytes_, access_.data(), access_.size());
-  if (!status.ok()) {
-    // A driver that cannot undo a mapping has a worse fault than the first, and it is not lack of room.
-    absl::Status undone = done == 0 ? absl::OkStatus() : driver.cuMemUnmap(address, done * page_bytes_);
-    return undone.ok() ? status : undone;
-  }
-  for (size_t i = 0; i < count; ++i) mapped_.emplace(address + i * page_bytes_, spares_[first + i]);
-  spares_.resize(first);
-  return status;
+  if (status.ok()) return status;
+  // A driver that cannot undo a mapping has a worse fault than the first, and it is not lack of room.
+  absl::Status undone = done == 0 ? absl::OkStatus() : driver.cuMemUnmap(address, done * page_bytes_);
+  return undone.ok() ? status : undone;
 }
 
 absl::Status PageTable::Unmap(uint64_t address, uint64_t bytes) {
@@ -140,6 +153,7 @@ absl::Status PageTable::GrantAccess(int peer) {
   }
   if (absl::Status status = device_.CheckPeer(peer); !status.ok()) return status;
 
+  access_.reserve(access_.size() + 1);
   struct Run {
     uint64_t address;
     uint64_t bytes;

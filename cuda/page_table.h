@@ -1,8 +1,9 @@
 // Reserved device addresses, and the physical pages behind them.
 //
 // A physical handle cannot be divided, so there is one per page. Every mapped page is accessible to
-// the device and to each peer that was granted access. A call that fails changes nothing.
-// One call at a time. Ranges are whole pages of one reservation.
+// the device and to each peer that was granted access. A call that fails changes nothing, so
+// each takes its host memory before it calls the driver. One call at a time.
+// Ranges are whole pages of one reservation.
 #ifndef BFC_CUDA_PAGE_TABLE_H_
 #define BFC_CUDA_PAGE_TABLE_H_
 

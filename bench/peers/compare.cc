@@ -93,14 +93,17 @@ class Comparison {
     Malloc glibc("libc.so.6", "");
     Malloc jemalloc("libjemalloc.so.2", "");
     Malloc mimalloc("libmimalloc.so.2", "mi_");
-    PrintTraces([&](const Trace& trace) {
+    const auto measure = [&](const Trace& trace) {
       Bfc ours(library_, "backing=host,limit=" + std::to_string(trace.pool_bytes));
       return Medians(kRounds, [&]() -> Row {
         const double own = TimeAlone(trace.workload, ours);
         return {own, TimeAlone(trace.workload, glibc) / own, TimeAlone(trace.workload, jemalloc) / own,
                 TimeAlone(trace.workload, mimalloc) / own};
       });
-    });
+    };
+    PrintTraces(measure);
+    // What the others are made for.
+    PrintRow("random, up to 1 KiB", measure({.workload = bfc::Churn(100, 1, 2), .pool_bytes = 64 << 20}));
   }
 
   void Threads(int threads, const char* target) const {
