@@ -110,7 +110,7 @@ absl::StatusOr<Driver> Driver::Load(const char* library) {
   void* handle = dlopen(library, RTLD_NOW | RTLD_LOCAL);
   if (handle == nullptr) {
     return absl::UnavailableError(
-        absl::StrCat("no CUDA driver: ", dlerror(), "; install the NVIDIA driver, or use backing=host"));
+        absl::StrCat("no CUDA driver: ", dlerror(), "; install the NVIDIA driver, or use a pool of host memory"));
   }
   Driver driver;
   driver.get_proc_address_ = reinterpret_cast<PFN_cuGetProcAddress_v12000>(dlsym(handle, "cuGetProcAddress_v2"));

@@ -32,7 +32,8 @@ TEST_F(CounterTest, OnlyTheFreeingStreamReusesMemoryBeforeTheFrontier) {
     const auto pool = Make(options);
     void* const block = Must(pool->Allocate(kMiB, kCompute));
     ASSERT_OK(pool->Deallocate(block, kCompute));
-    EXPECT_THAT(MessageOf(pool->Allocate(1)), testing::HasSubstr("1 MiB is freed but waits"));
+    EXPECT_THAT(MessageOf(pool->Allocate(1)),
+                testing::HasSubstr("only 0 B of it can be used yet.\n1 MiB is freed but waits"));
     EXPECT_TRUE(absl::IsResourceExhausted(pool->Allocate(1, kCopy).status()));
     EXPECT_EQ(Must(pool->Trim()), 0);
 

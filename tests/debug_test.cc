@@ -185,6 +185,8 @@ TEST(Destruction, IsSilentWithNoLeakOrNoLogs) {
 #endif
 
 #if defined(BFC_TEST_POISON)
+extern "C" int __lsan_do_recoverable_leak_check();
+
 void Write(char* byte) { *static_cast<volatile char*>(byte) = 1; }
 
 TEST(Poison, CoversPaddingAndFreeMemory) {
@@ -207,6 +209,17 @@ TEST(Poison, CoversPaddingAndFreeMemory) {
 TEST(Poison, CoversTheDefaultAllocator) {
   char* const block = Take(*Must(BfcAllocator::Default(BfcAllocator::kHost)), 1000, "");
   EXPECT_DEATH(Write(block + 1000), "use-after-poison");
+}
+
+TEST(Poison, APointerKeptInABlockIsNoLeak) {
+  for (const char* options : {"growth=paged", "growth=regions"}) {
+    const auto pool = MakeQuiet(options);
+    auto* const slot = reinterpret_cast<int**>(Take(*pool, sizeof(int*), ""));
+    // On a thread, whose stack keeps no stray copy.
+    std::thread([slot] { *slot = new int; }).join();
+    EXPECT_EQ(__lsan_do_recoverable_leak_check(), 0);
+    delete *slot;
+  }
 }
 
 TEST(Poison, GoesWithThePool) {

@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/poison.h"
+#include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 
 namespace bfc {
@@ -66,10 +67,15 @@ class HostVirtualMemory final : public VirtualMemory {
   absl::StatusOr<uint64_t> Reserve(uint64_t bytes) override {
     absl::StatusOr<uint64_t> address = MapAligned(bytes, std::max(page_bytes_, kHugePage), PROT_NONE);
     if (address.ok()) madvise(ToPointer(*address), bytes, MADV_HUGEPAGE);
+    if (address.ok() && poisoned_) ScanForPointers(*address, bytes, true);
     return address;
   }
 
-  absl::Status Unreserve(AddressRange range) override { return UnmapAll(range); }
+  absl::Status Unreserve(AddressRange range) override {
+    BFC_RETURN_IF_ERROR(UnmapAll(range));
+    if (poisoned_) ScanForPointers(range.address, range.bytes, false);
+    return absl::OkStatus();
+  }
 
   absl::Status Map(AddressRange range) override {
     if (mprotect(ToPointer(range.address), range.bytes, PROT_READ | PROT_WRITE) != 0) {
@@ -101,14 +107,19 @@ class HostBacking final : public Backing {
   absl::StatusOr<uint64_t> Acquire(uint64_t bytes) override {
     absl::StatusOr<uint64_t> address = MapAligned(bytes, kHugePage, PROT_READ | PROT_WRITE);
     if (address.ok()) madvise(ToPointer(*address), bytes, MADV_HUGEPAGE);
-    if (address.ok() && poisoned_) Poison(*address, bytes);
+    if (address.ok() && poisoned_) {
+      Poison(*address, bytes);
+      ScanForPointers(*address, bytes, true);
+    }
     return address;
   }
 
   absl::Status Release(AddressRange region) override {
     // Poison would outlast the mapping, and fall on whoever gets these addresses next.
     if (poisoned_) Unpoison(region.address, region.bytes);
-    return UnmapAll(region);
+    BFC_RETURN_IF_ERROR(UnmapAll(region));
+    if (poisoned_) ScanForPointers(region.address, region.bytes, false);
+    return absl::OkStatus();
   }
 
   uint64_t alignment() const override { return kHugePage; }

@@ -11,7 +11,8 @@ namespace bfc {
 
 template <typename... Args>
 std::string Formatted(const absl::FormatSpec<Args...>& format, const Args&... args) {
-  std::string text(absl::SNPrintF(nullptr, 0, format, args...), '\0');
+  char nothing;
+  std::string text(absl::SNPrintF(&nothing, 0, format, args...), '\0');
   absl::SNPrintF(text.data(), text.size() + 1, format, args...);
   return text;
 }

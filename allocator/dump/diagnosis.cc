@@ -36,6 +36,10 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   const uint64_t limit = *header.limit_bytes;
   const FailedRequest& request = *header.failure;
   const std::string room = FormatBytes(Excess(limit, usage.bytes_in_use));
+  if (WaitsExplainFailure(header, usage)) {
+    return Formatted("The limit leaves %s, but only %s of it can be used yet.", room,
+                     FormatBytes(Excess(limit, usage.bytes_in_use + usage.pending_bytes + usage.graph_bytes)));
+  }
   if (!request.end.empty()) {
     return Formatted(
         "The limit leaves %s, but the %s end may use only its own holes and the gap, of which the largest is %s.", room,
@@ -126,6 +130,11 @@ Verdict Judge(const MapHeader& header, const Usage& usage) {
   return header.failure->backing_refused ? Verdict::kDeviceRefused : Verdict::kFragmented;
 }
 
+bool WaitsExplainFailure(const MapHeader& header, const Usage& usage) {
+  const uint64_t room = Excess(*header.limit_bytes, usage.bytes_in_use);
+  return Excess(room, usage.pending_bytes + usage.graph_bytes) < header.failure->rounded_bytes;
+}
+
 std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage, const std::vector<PagePin>& pins) {
   const Verdict verdict = Judge(header, usage);
   if (verdict == Verdict::kNoFailure) return {"No request had failed when this map was taken."};
@@ -147,7 +156,7 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
       lines.push_back("The refusal: " + Printable(request.backing_error, kErrorBytes));
   } else {
     lines.push_back(DescribeFragmentation(header, usage));
-    if (!pins.empty()) lines.push_back(DescribePins(pins));
+    if (!pins.empty() && !WaitsExplainFailure(header, usage)) lines.push_back(DescribePins(pins));
   }
   if (std::string holds = DescribeHolds(request, usage); !holds.empty()) lines.push_back(std::move(holds));
   return lines;

@@ -21,6 +21,9 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
                            const std::vector<PagePin>& pins);
 
+// Of a fragmented pool: frees that still wait leave too little, however the rest were laid out.
+bool WaitsExplainFailure(const MapHeader& header, const Usage& usage);
+
 // For a pool that is destroyed with blocks in use: whose they are.
 std::string LeakMessage(const MemoryMap& map);
 

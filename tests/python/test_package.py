@@ -217,6 +217,20 @@ def test_a_trace_is_written_even_if_its_block_raises(tmp_path):
     assert bfc.explain(tmp_path / "t.pb").data["dumps"][0]["verdict"] == "too_large"
 
 
+def test_a_trace_into_no_folder_fails_before_the_work(tmp_path):
+    pool = bfc.Allocator()
+    with pytest.raises(FileNotFoundError), pool.trace(tmp_path / "no/t.pb"):
+        pytest.fail("the block ran")
+    with pool.trace(tmp_path / "t.pb"):
+        pass
+
+
+def test_a_failure_with_no_dump_explains_itself():
+    with pytest.raises(MemoryError) as failure:
+        bfc.Allocator(limit="4MiB", dump_dir="", max_logs=0).allocate(5 * MiB)
+    assert "(too_large)" in str(bfc.explain(failure.value))
+
+
 def test_explain_and_report(tmp_path, monkeypatch):
     pool = bfc.Allocator(limit="4MiB")
     with bfc.label('"></iframe><script>'):

@@ -7,6 +7,7 @@
 #include "absl/strings/str_split.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
+#include "allocator/dump/diagnosis.h"
 #include "tools/cli/console/console.h"
 #include "tools/cli/explain/judgement.h"
 #include "tools/cli/readers/torch_device.h"
@@ -240,6 +241,14 @@ void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& a
                                     " free. Lower it if other libraries need less."));
     }
     advice.push_back(absl::StrCat("If nothing else can give way, use less memory: ", remedies.use_less, "."));
+  } else if (explanation.framework == Framework::kBfc && WaitsExplainFailure(explanation.header, usage)) {
+    if (usage.pending_bytes != 0) {
+      advice.emplace_back(explanation.header.failure->during_capture
+                              ? "Call Trim before a capture begins, so that no free is pending."
+                              : "If a counter holds these frees, move its frontier in on_pressure, or wait for it with "
+                                "the retry option.");
+    }
+    AdviseOnLimit(explanation, advice);
   } else {
     AdviseOnFragments(explanation, advice);
   }

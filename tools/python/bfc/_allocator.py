@@ -209,6 +209,8 @@ class Allocator:
     def trace(self, path: str | os.PathLike[str], *, duration: float = 0, stacks: bool = False) -> Iterator[None]:
         """Traces a `with` block, and writes the trace even if the block raises."""
         where = os.path.abspath(os.fsdecode(_path(path)))
+        if where.endswith(".pb"):
+            os.stat(os.path.dirname(where))  # Now, and not after the work.
         self.start_trace(duration=duration, stacks=stacks)
         try:
             yield

@@ -18,13 +18,17 @@ class OutOfMemoryError(MemoryError):
     @property
     def verdict(self) -> str:
         """`too_large`, `full`, `device_refused` or `fragmented`; `unknown` if a pool could not be made."""
-        found = re.search(r" is out of memory \((\w+)\): cannot allocate ", str(self))
-        return found[1] if found else "unknown"
+        return verdict_named_by(self) or "unknown"
 
     @property
     def dump_path(self) -> Path | None:
         """This failure's dump, if one was written."""
         return dump_named_by(self)
+
+
+def verdict_named_by(error: BaseException) -> str | None:
+    found = re.search(r" is out of memory \((\w+)\): cannot allocate ", str(error))
+    return found[1] if found else None
 
 
 def dump_named_by(error: BaseException) -> Path | None:

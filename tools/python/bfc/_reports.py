@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from bfc._allocator import Allocator
-from bfc._errors import dump_named_by
+from bfc._errors import dump_named_by, verdict_named_by
 from bfc._native import COMMAND
 from bfc._options import Value, spell
 
@@ -94,8 +94,11 @@ def _run(*arguments: str) -> str:
 def explain(source: Source, **flags: Value) -> Explanation:
     """Explains a file or folder, an allocator as it is now, or an out-of-memory error, PyTorch's included.
 
-    Keywords are the command's flags, as in `limit="8GiB"` or `chunks=True`.
+    Keywords are the command's flags, as in `limit="8GiB"` or `chunks=True`. A failure that was not dumped
+    gives its own diagnosis, and no dump in `data`.
     """
+    if isinstance(source, BaseException) and verdict_named_by(source) and dump_named_by(source) is None:
+        return Explanation(str(source), {"dumps": []})
     with _file_of(source) as path:
         command = ["explain", path, *_flags(flags)]
         return Explanation(_run(*command), json.loads(_run(*command, "--json")))

@@ -127,4 +127,6 @@ def allocator(device: str | torch.device | int = "cuda") -> Allocator:
     parsed = _parse(device)
     if parsed.type == "cpu":
         return default_allocator(HOST)
+    if torch.version.cuda is None:
+        raise RuntimeError(f'PyTorch {torch.__version__} is not built for CUDA; use bfc.torch.allocator("cpu")')
     return default_allocator(torch.cuda.current_device() if parsed.index is None else parsed.index)
