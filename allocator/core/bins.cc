@@ -168,7 +168,8 @@ int64_t Bins::Check(Chunks chunks, Lane lane) const {
     for (const ChunkRef child : {chunk.hole.left, chunk.hole.right}) {
       if (child == kNoChunk) continue;
       const Chunk::Hole& below = chunks[child].hole;
-      if (below.parent != ref || below.bin != chunk.hole.bin || (is_treap && Priority(child) > Priority(ref))) return -1;
+      if (below.parent != ref || below.bin != chunk.hole.bin || (is_treap && Priority(child) > Priority(ref)))
+        return -1;
     }
   }
   return count;
