@@ -135,14 +135,13 @@ absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream
     quarantine_.pop_back();
     return false;
   }
-  quarantined_bytes_ += block.place.size;
   LockHolder hold(state_.lock);
   ChunkRef& link = state_.heap.FindLive(address);
   if (link != block.place.first) {  // Another thread has freed it too.
-    quarantined_bytes_ -= block.place.size;
     quarantine_.pop_back();
     return NotLive(address);
   }
+  quarantined_bytes_ += block.place.size;
   if ((state_.heap.chunks()[link].tag & kSharedTag) != 0) state_.sources.DropUses(address);
   state_.BookFree(link, stream);
   state_.heap.FreeAndClaim(link);

@@ -15,6 +15,7 @@ bfc_library(
         "c_abi.cc",
         "c_hooks.cc",
         "c_hooks.h",
+        "c_structs.h",
         "c_thread_state.cc",
     ],
     hdrs = ["c_errors.h"],

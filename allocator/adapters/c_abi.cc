@@ -6,6 +6,7 @@
 
 #include "allocator/adapters/c_errors.h"
 #include "allocator/adapters/c_hooks.h"
+#include "allocator/adapters/c_structs.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/default_pool.h"
 #include "allocator/pool.h"
@@ -64,7 +65,7 @@ absl::Status StartTrace(Pool& pool, const bfc_trace_opts* given) {
     if (given->struct_size < offsetof(bfc_trace_opts, use_step_profiler)) {
       return absl::InvalidArgumentError("set bfc_trace_opts.struct_size to sizeof(bfc_trace_opts)");
     }
-    std::memcpy(&options, given, std::min(sizeof(options), given->struct_size));
+    options = ReadStruct(given);
   }
   return pool.StartTrace({.parts = {.steps = options.use_step_profiler != 0,
                                     .labels = options.use_kernel_profiler != 0,
@@ -168,8 +169,7 @@ void* bfc_allocate_request(bfc_allocator* allocator, const bfc_request* given) {
     Fail(BFC_ERROR_INVALID, "bfc_allocate_request needs a bfc_request with struct_size set to its sizeof");
     return nullptr;
   }
-  bfc_request request = {};
-  std::memcpy(&request, given, std::min(sizeof(request), given->struct_size));
+  const bfc_request request = ReadStruct(given);
   const Ask ask = {.bytes = request.bytes,
                    .alignment = request.alignment,
                    .may_fail = request.may_fail != 0,

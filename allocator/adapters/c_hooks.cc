@@ -1,11 +1,10 @@
 #include "allocator/adapters/c_hooks.h"
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <string>
 
+#include "allocator/adapters/c_structs.h"
 #include "allocator/base/text.h"
 #include "bfc/counter_timeline.h"
 
@@ -43,8 +42,7 @@ absl::StatusOr<Hooks> ToHooks(const bfc_hooks* given) {
   if (given->struct_size < offsetof(bfc_hooks, acquire)) {
     return absl::InvalidArgumentError("set bfc_hooks.struct_size to sizeof(bfc_hooks)");
   }
-  bfc_hooks c = {};
-  std::memcpy(&c, given, std::min(sizeof(c), given->struct_size));
+  const bfc_hooks c = ReadStruct(given);
   if ((c.acquire == nullptr) != (c.release == nullptr)) {
     return absl::InvalidArgumentError("bfc_hooks needs both acquire and release, or neither");
   }

@@ -43,7 +43,7 @@ class ABSL_LOCKABLE Lock {
   bool TryAcquireEagerly();
 
   std::atomic<uint32_t> state_ = kFree;
-  std::atomic<uint32_t> waiters_ = 0;  // Only sets the length of naps.
+  std::atomic<uint32_t> waiters_ = 0;  // Only decides how long a waiter spins and naps.
   std::atomic<bool> starving_ = false;
 };
 

@@ -66,6 +66,9 @@ bfc_library(
         "bfc/pmr.h",
         "bfc/thrust.h",
     ],
-    visibility = ["//:__pkg__"],
+    visibility = [
+        "//:__pkg__",
+        "//allocator/adapters/torch:__pkg__",
+    ],
     deps = [":c"],
 )

@@ -10,7 +10,10 @@ bfc_library(
     ],
     hdrs = ["entry_points.h"],
     visibility = ["//tests/cuda:__pkg__"],
-    deps = ["//allocator/include:c"],
+    deps = [
+        "//allocator/include:adapters",
+        "//allocator/include:c",
+    ],
     alwayslink = True,
 )
 

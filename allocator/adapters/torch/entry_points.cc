@@ -2,12 +2,12 @@
 
 #include <array>
 #include <atomic>
-#include <cstdio>
 #include <stdexcept>
 #include <string>
 #include <utility>
 
 #include "allocator/adapters/torch/errors.h"
+#include "bfc/allocator_ref.h"
 #include "bfc/bfc.h"
 
 namespace bfc::torch {
@@ -98,10 +98,7 @@ void* bfc_torch_allocate_segment(size_t bytes, int device, void* stream) {
 
 void bfc_torch_free(void* block, size_t /*bytes*/, int device, void* stream) noexcept {
   if (block == nullptr) return;
-  // The other errors are the driver's, which PyTorch meets at its next call, or come after a fork or main.
-  if (bfc_free_async(bfc_default_allocator(device), block, stream) == BFC_ERROR_INVALID) {
-    std::fprintf(stderr, "bfc: %s\n", bfc_last_error());
-  }
+  internal::CheckFree(bfc_free_async(bfc_default_allocator(device), block, stream));
 }
 
 void bfc_torch_free_segment(void* block, size_t bytes, int device, void* stream) noexcept {

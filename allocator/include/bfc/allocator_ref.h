@@ -42,8 +42,8 @@ inline void* CheckBlock(void* block, size_t bytes) {
   ThrowLastError();
 }
 
-// A free cannot throw, so misuse is printed. The driver's errors are not: they come from a process
-// that is exiting, or will reach its next call.
+// A free cannot throw, so misuse is printed. Other errors are not: they come from a process that
+// has forked or is exiting, or are the driver's and will reach its next call.
 inline void CheckFree(int code) noexcept {
   if (code == BFC_ERROR_INVALID) std::fprintf(stderr, "bfc: %s\n", bfc_last_error());
 }
