@@ -22,30 +22,47 @@ namespace bfc {
 namespace {
 
 // Abseil has one cache of open files and symbols, and builds a new one for a thread that finds it taken.
-struct SymbolizerTurns {
-  static SymbolizerTurns& Get() {
-    static auto* const turns = new SymbolizerTurns;
-    return *turns;
+class Symbolizer {
+ public:
+  static Symbolizer& Get() {
+    static auto* const symbolizer = new Symbolizer;
+    return *symbolizer;
   }
 
-  std::mutex mutex;
-  ForkGuard fork_guard{[this] { mutex.lock(); }, [this](bool /*in_child*/) { mutex.unlock(); }};
+  bool LookUp(const void* address, char* name, int bytes) {
+    if (!HasRoom()) return false;
+    const std::lock_guard hold(mutex_);
+    has_files_ = true;
+    return absl::Symbolize(address, name, bytes);
+  }
+
+ private:
+  // Abseil aborts if it cannot map memory for that cache, and a failure's report may well meet that.
+  static bool HasRoom() { return MappedBuffer().Reserve(4 * kMiB); }
+
+  // A child would share the files' offsets, and an abseil that seeks aborts when the other process moves one.
+  // It closes them all when asked about an address that is in none, and that it has not been asked about before.
+  void PrepareFork() {
+    mutex_.lock();
+    if (!has_files_ || !HasRoom()) return;
+    char name[1];
+    absl::Symbolize(reinterpret_cast<const void*>(++unmapped_address_), name, sizeof(name));
+    has_files_ = false;
+  }
+
+  std::mutex mutex_;
+  bool has_files_ = false;
+  uintptr_t unmapped_address_ = 0;
+  ForkGuard fork_guard_{[this] { PrepareFork(); }, [this](bool /*in_child*/) { mutex_.unlock(); }};
 };
 
 // A fork while another thread was making it would leave the child waiting.
-[[maybe_unused]] const SymbolizerTurns& made_at_load = SymbolizerTurns::Get();
-
-bool LookUpSymbol(const void* address, char* name, int bytes) {
-  // Abseil aborts if it cannot map memory for that cache, and a failure's report may well meet that.
-  if (!MappedBuffer().Reserve(4 * kMiB)) return false;
-  const std::lock_guard hold(SymbolizerTurns::Get().mutex);
-  return absl::Symbolize(address, name, bytes);
-}
+[[maybe_unused]] const Symbolizer& made_at_load = Symbolizer::Get();
 
 // The function's name, or for a stripped file what addr2line needs.
 std::string Symbolize(const void* return_address) {
   const char* call = static_cast<const char*>(return_address) - 1;
-  if (char name[512]; LookUpSymbol(call, name, sizeof(name))) return ValidUtf8(name);
+  if (char name[512]; Symbolizer::Get().LookUp(call, name, sizeof(name))) return ValidUtf8(name);
   Dl_info info = {};
   if (dladdr(call, &info) == 0 || info.dli_fname == nullptr) return absl::StrCat("0x", absl::Hex(call));
   const std::string_view path = info.dli_fname;

@@ -7,6 +7,7 @@
 #include <atomic>
 #include <csignal>
 #include <cstring>
+#include <filesystem>
 #include <functional>
 #include <stdexcept>
 #include <thread>
@@ -214,6 +215,28 @@ TEST(Fork, AChildCanDoEverythingWhateverTheOtherThreadsWereDoing) {
     }
     EXPECT_STREQ(inherited, "parent");
   }
+}
+
+// Two processes that seek in one open file would read each other's parts of it.
+TEST(Fork, AChildSharesNoFileOfSymbolsAndStillNamesItsStacks) {
+  const auto opens_of_the_program = [] {
+    int count = 0;
+    for (const auto& fd : std::filesystem::directory_iterator("/proc/self/fd")) {
+      std::error_code ignored;
+      if (std::filesystem::equivalent(fd, "/proc/self/exe", ignored)) ++count;
+    }
+    return count;
+  };
+  // Each round allocates from a place of its own, so that no name is remembered.
+  const auto round = [&](const std::function<void*(BfcAllocator&)>& allocate) {
+    const auto allocator = MakeQuiet("limit=1MiB,stacks=1");
+    allocate(*allocator);
+    EXPECT_THAT(allocator->RecordMemoryMap().chunk(0).op_name(), HasSubstr("AChildSharesNoFile"));
+    EXPECT_EQ(Forked([&] { EXPECT_EQ(opens_of_the_program(), 0); }), 0);
+  };
+  round([](BfcAllocator& allocator) { return Must(allocator.Allocate(1000)); });
+  round([](BfcAllocator& allocator) { return Must(allocator.Allocate(2000)); });
+  EXPECT_EQ(Forked([&] { round([](BfcAllocator& allocator) { return Must(allocator.Allocate(3000)); }); }), 0);
 }
 
 TEST(Limit, AFailureThatLeavesTheProcessNoMemoryIsStillReported) {
