@@ -2,6 +2,8 @@
 
 #ifdef BFC_WITH_CUDA
 
+#include <list>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
@@ -56,10 +58,10 @@ class CudaBacking final : public Backing {
 
   absl::StatusOr<VirtualMemory*> OpenVirtualMemory(uint64_t page_bytes, uint64_t /*limit_bytes*/) override {
     if (kind_ != cuda::MemoryKind::kDevice) return nullptr;
-    if (pages_) return absl::FailedPreconditionError("this CUDA backing already serves a paged pool");
     BFC_ASSIGN_OR_RETURN(std::unique_ptr<cuda::PageTable> table, cuda::PageTable::Open(device_, page_bytes));
     if (table == nullptr) return nullptr;
-    return &pages_.emplace(std::move(table));
+    const std::lock_guard hold(mutex_);
+    return &opened_.emplace_back(std::move(table));
   }
 
   // Under the names that XProf uses. What the driver will not tell is left out.
@@ -80,7 +82,10 @@ class CudaBacking final : public Backing {
   const cuda::Device device_;
   const cuda::MemoryKind kind_;
   const bool overcommits_;
-  std::optional<CudaPages> pages_;
+  // Pools that share this backing may be made at the same time.
+  std::mutex mutex_;
+  // One for each page size of each pool. They share nothing but the device.
+  std::list<CudaPages> opened_;
 };
 
 class CudaAccess final : public MemoryAccess {

@@ -99,6 +99,16 @@ TEST_F(FakeChecks, EachMisuseOfMemory) {
   }
 }
 
+TEST_F(FakeChecks, AKindOfPageThatTheDeviceLacks) {
+  Scene scene(*gpu_);
+  fake_->Configure({.rdma = false});
+  EXPECT_NE(gpu_->Try(api().cuMemCreate, &scene.out, scene.page, &scene.properties, 0), CUDA_SUCCESS);
+  ExpectObjection("RDMA flag");
+  fake_->Configure({.exportable = false});
+  EXPECT_NE(gpu_->Try(api().cuMemCreate, &scene.out, scene.page, &scene.properties, 0), CUDA_SUCCESS);
+  ExpectObjection("handle type");
+}
+
 TEST_F(FakeChecks, AskingByTheToolkitsVersion) {
   cuda::Function<PFN_cuCtxSynchronize_v2000> function;
   EXPECT_FALSE(api().Find("cuCtxSynchronize", CUDA_VERSION, function).ok());

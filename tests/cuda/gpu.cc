@@ -1,6 +1,7 @@
 #include "tests/cuda/gpu.h"
 
 #include <dlfcn.h>
+#include <unistd.h>
 
 #include "cuda/memory.h"
 
@@ -136,5 +137,37 @@ bool Gpu::TakeOutside(uint64_t bytes) {
 }
 
 uint64_t Gpu::FreeBytes() const { return Must(cuda::GetMemoryInfo(device_)).free_bytes; }
+
+absl::Status Gpu::WithHandle(void* address, absl::FunctionRef<absl::Status(CUmemGenericAllocationHandle)> use) const {
+  return device_.Run([&](const cuda::Driver&) {
+    CUmemGenericAllocationHandle handle = 0;
+    absl::Status status = api_.cuMemRetainAllocationHandle(&handle, address);
+    if (!status.ok()) return status;
+    status = use(handle);
+    status.Update(api_.cuMemRelease(handle));
+    return status;
+  });
+}
+
+absl::StatusOr<CUmemAllocationProp> Gpu::PageProperties(void* address) const {
+  CUmemAllocationProp properties{};
+  absl::Status status = WithHandle(address, [&](CUmemGenericAllocationHandle handle) {
+    return api_.cuMemGetAllocationPropertiesFromHandle(&properties, handle);
+  });
+  if (!status.ok()) return status;
+  return properties;
+}
+
+absl::StatusOr<Descriptor> Gpu::Export(void* address) const {
+  int descriptor = -1;
+  absl::Status status = WithHandle(address, [&](CUmemGenericAllocationHandle handle) {
+    return api_.cuMemExportToShareableHandle(&descriptor, handle, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+  });
+  if (!status.ok()) return status;
+  return Descriptor(new int(descriptor), [](const int* owned) {
+    close(*owned);
+    delete owned;
+  });
+}
 
 }  // namespace bfc::gpu

@@ -7,6 +7,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <memory>
 #include <stdexcept>
 #include <utility>
 #include <vector>
@@ -31,24 +32,27 @@ T Must(absl::StatusOr<T> result) {
 // Null unless libcuda.so.1 is the fake.
 fake::Control* FakeDriver();
 
-#define BFC_PROGRAM_FUNCTIONS(X)        \
-  X(cuCtxCreate, 3020)                  \
-  X(cuMemAllocAsync, 11020)             \
-  X(cuMemFreeAsync, 11020)              \
-  X(cuDeviceGetDefaultMemPool, 11020)   \
-  X(cuMemPoolSetAttribute, 11020)       \
-  X(cuMemPoolTrimTo, 11020)             \
-  X(cuStreamQuery, 2000)                \
-  X(cuStreamSynchronize, 2000)          \
-  X(cuStreamBeginCapture, 10010)        \
-  X(cuStreamEndCapture, 10000)          \
-  X(cuGraphGetNodes, 10000)             \
-  X(cuGraphInstantiateWithFlags, 11040) \
-  X(cuGraphLaunch, 10000)               \
-  X(cuGraphDestroy, 10000)              \
-  X(cuGraphExecDestroy, 10000)          \
-  X(cuModuleLoadData, 2000)             \
-  X(cuModuleGetFunction, 2000)          \
+#define BFC_PROGRAM_FUNCTIONS(X)                   \
+  X(cuCtxCreate, 3020)                             \
+  X(cuMemAllocAsync, 11020)                        \
+  X(cuMemFreeAsync, 11020)                         \
+  X(cuDeviceGetDefaultMemPool, 11020)              \
+  X(cuMemPoolSetAttribute, 11020)                  \
+  X(cuMemPoolTrimTo, 11020)                        \
+  X(cuMemRetainAllocationHandle, 11000)            \
+  X(cuMemGetAllocationPropertiesFromHandle, 10020) \
+  X(cuMemExportToShareableHandle, 10020)           \
+  X(cuStreamQuery, 2000)                           \
+  X(cuStreamSynchronize, 2000)                     \
+  X(cuStreamBeginCapture, 10010)                   \
+  X(cuStreamEndCapture, 10000)                     \
+  X(cuGraphGetNodes, 10000)                        \
+  X(cuGraphInstantiateWithFlags, 11040)            \
+  X(cuGraphLaunch, 10000)                          \
+  X(cuGraphDestroy, 10000)                         \
+  X(cuGraphExecDestroy, 10000)                     \
+  X(cuModuleLoadData, 2000)                        \
+  X(cuModuleGetFunction, 2000)                     \
   X(cuLaunchKernel, 4000)
 
 // The library's functions, and those that only its users call.
@@ -63,6 +67,9 @@ struct Pattern {
   uint32_t value = 0;
   uint64_t stride = uint64_t{1} << 20;
 };
+
+// A file descriptor, which is closed with its last copy.
+using Descriptor = std::shared_ptr<const int>;
 
 class Gpu {
  public:
@@ -117,7 +124,12 @@ class Gpu {
   bool TakeOutside(uint64_t bytes);
   uint64_t FreeBytes() const;
 
+  // As NCCL does to register a buffer, these retain the handle behind any address, use it and release it.
+  absl::StatusOr<CUmemAllocationProp> PageProperties(void* address) const;
+  absl::StatusOr<Descriptor> Export(void* address) const;
+
  private:
+  absl::Status WithHandle(void* address, absl::FunctionRef<absl::Status(CUmemGenericAllocationHandle)> use) const;
   void Launch(CUfunction kernel, CUstream stream, std::vector<uint64_t> arguments) const;
 
   const cuda::Device device_;

@@ -4,19 +4,30 @@
 #define BFC_TESTS_CUDA_MISUSE_H_
 
 #include <functional>
+#include <memory>
+#include <stdexcept>
 #include <vector>
 
+#include "cuda/page_table.h"
 #include "tests/cuda/gpu.h"
 
 namespace bfc::gpu {
 
+// The kind of page that a pool ends up with on this driver, which may be less than the device advertises.
+inline CUmemAllocationProp AcceptedPageKind(const Gpu& gpu) {
+  const std::unique_ptr<cuda::PageTable> table = Must(cuda::PageTable::Open(gpu.device(), 0));
+  if (table == nullptr) throw std::runtime_error("the device has no virtual memory");
+  const uint64_t bytes = table->page_bytes();
+  const uint64_t address = Must(table->Reserve(bytes));
+  Must(table->Map(address, bytes));
+  Must(table->Unmap(address, bytes));
+  Must(table->Unreserve(address, bytes));
+  return table->kind();
+}
+
 // A reservation of eight pages. The first two are mapped to one handle, and a one-page handle is spare.
 struct Scene {
-  explicit Scene(const Gpu& gpu) : gpu(gpu), api(gpu.api()) {
-    properties.type = CU_MEM_ALLOCATION_TYPE_PINNED;
-    properties.location = {CU_MEM_LOCATION_TYPE_DEVICE, gpu.device().ordinal()};
-    properties.allocFlags.gpuDirectRDMACapable =
-        Must(gpu.device().Attribute(CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED));
+  explicit Scene(const Gpu& gpu) : gpu(gpu), api(gpu.api()), properties(AcceptedPageKind(gpu)) {
     access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     gpu.Call(api.cuMemGetAllocationGranularity, &page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     gpu.Call(api.cuMemAddressReserve, &base, 8 * page, 0, 0, 0);
@@ -28,7 +39,7 @@ struct Scene {
 
   const Gpu& gpu;
   const Api& api;
-  CUmemAllocationProp properties{};
+  CUmemAllocationProp properties;
   CUmemAccessDesc access{};
   size_t page = 0;
   CUdeviceptr base = 0;

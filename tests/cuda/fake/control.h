@@ -18,6 +18,13 @@ namespace bfc::fake {
 inline constexpr int kDevices = 3;
 inline constexpr uint64_t kGranularity = uint64_t{2} << 20;
 
+// A feature that the device advertises, and that one function then refuses for every page that has it.
+struct Refusal {
+  // cuMemGetAllocationGranularity, cuMemCreate, cuMemMap or cuMemSetAccess. Empty for no refusal.
+  std::string function;
+  CUresult error = CUDA_ERROR_UNKNOWN;
+};
+
 struct Config {
   // Decides the order in which streams advance.
   uint64_t seed = 1;
@@ -28,6 +35,15 @@ struct Config {
   bool managed_memory = true;
   // A function that cuGetProcAddress does not know.
   std::string missing_function;
+  // Whether handles can be made for export as file descriptors. Unmapping a page while a descriptor
+  // for it is open counts as a broken rule, since the importer would be left with the wrong memory.
+  bool exportable = true;
+  uint64_t recommended_granularity = kGranularity;
+  // WSL2 is reported to behave as {"cuMemSetAccess"}.
+  Refusal refuse_rdma;
+  Refusal refuse_exportable;
+  // cuMemGetInfo's free figure is this much too low, as on a Jetson. The memory can still be had.
+  uint64_t unreported_free_bytes = 0;
 };
 
 // What has been made and not yet given back.

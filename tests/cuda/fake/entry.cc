@@ -83,6 +83,9 @@ CUresult DeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice d
     case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
       *value = Now().config.rdma;
       return CUDA_SUCCESS;
+    case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+      *value = Now().config.exportable;
+      return CUDA_SUCCESS;
     case CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY:
     case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
       *value = Now().config.managed_memory;
@@ -162,6 +165,7 @@ void RegisterAll() {
   BFC_FAKE_FUNCTION(CtxGetDevice, 2000, kInContext)
   BFC_FAKE_FUNCTION(ThreadExchangeStreamCaptureMode, 10010, kNeedsInit)
   RegisterMemory();
+  RegisterSharing();
   RegisterStreams();
   RegisterGraphs();
 }

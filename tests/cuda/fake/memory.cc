@@ -1,7 +1,9 @@
 // The fake driver's memory: plain allocations, and reservations with physical handles mapped in.
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <bit>
+#include <string_view>
 
 #include "tests/cuda/fake/state.h"
 
@@ -22,6 +24,7 @@ std::shared_ptr<Physical> TakePhysical(int device, uint64_t bytes) {
   used += bytes;
   return {new Physical{.device = device, .bytes = bytes}, [](Physical* physical) {
             Now().used[physical->device] -= physical->bytes;
+            for (const int descriptor : physical->exports) close(descriptor);
             delete physical;
           }};
 }
@@ -33,6 +36,7 @@ CUresult CheckIdle(uint64_t address, uint64_t bytes) {
 CUresult MemGetInfo(size_t* free, size_t* total) {
   *total = Now().config.capacity;
   *free = *total - std::min<uint64_t>(*total, Now().used[CurrentDevice()]);
+  *free -= std::min<uint64_t>(*free, Now().config.unreported_free_bytes);
   return CUDA_SUCCESS;
 }
 
@@ -117,8 +121,24 @@ CUresult CheckProperties(const CUmemAllocationProp& properties) {
       properties.location.id < 0 || properties.location.id >= kDevices) {
     return Violation("the properties do not describe a device's memory");
   }
-  if ((properties.allocFlags.gpuDirectRDMACapable != 0) != Now().config.rdma) {
-    return Violation("the RDMA flag must be set where it is supported, and only there");
+  if (properties.allocFlags.gpuDirectRDMACapable != 0 && !Now().config.rdma) {
+    return Violation("the device does not support the RDMA flag");
+  }
+  if (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE &&
+      (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR || !Now().config.exportable)) {
+    return Violation("the device does not support the handle type", CUDA_ERROR_NOT_SUPPORTED);
+  }
+  return CUDA_SUCCESS;
+}
+
+// The device advertised what is refused here, so the caller has broken no rule.
+CUresult CheckRefusals(std::string_view function, const CUmemAllocationProp& properties) {
+  const Config& config = Now().config;
+  if (properties.allocFlags.gpuDirectRDMACapable != 0 && config.refuse_rdma.function == function) {
+    return config.refuse_rdma.error;
+  }
+  if (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE && config.refuse_exportable.function == function) {
+    return config.refuse_exportable.error;
   }
   return CUDA_SUCCESS;
 }
@@ -130,9 +150,11 @@ CUresult CheckSize(uint64_t bytes, uint64_t flags) {
 }
 
 CUresult MemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp* properties,
-                                     CUmemAllocationGranularity_flags /*which*/) {
-  *granularity = kGranularity;
-  return CheckProperties(*properties);
+                                     CUmemAllocationGranularity_flags which) {
+  if (const CUresult result = CheckProperties(*properties)) return result;
+  if (const CUresult result = CheckRefusals("cuMemGetAllocationGranularity", *properties)) return result;
+  *granularity = which == CU_MEM_ALLOC_GRANULARITY_RECOMMENDED ? Now().config.recommended_granularity : kGranularity;
+  return CUDA_SUCCESS;
 }
 
 // Ignores the hint, aligns no more than asked, and lets consecutive reservations touch.
@@ -184,14 +206,19 @@ CUresult MemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, const CUm
                    unsigned long long flags) {
   if (const CUresult result = CheckProperties(*properties)) return result;
   if (const CUresult result = CheckSize(bytes, flags)) return result;
-  std::shared_ptr<Physical> physical = TakePhysical(properties->location.id, bytes);
+  if (const CUresult result = CheckRefusals("cuMemCreate", *properties)) return result;
+  const std::shared_ptr<Physical> physical = TakePhysical(properties->location.id, bytes);
   if (physical == nullptr) return CUDA_ERROR_OUT_OF_MEMORY;
-  *handle = Now().physicals.Add(std::move(physical));
+  physical->properties = *properties;
+  *handle = Retain(physical);
   return CUDA_SUCCESS;
 }
 
 CUresult MemRelease(CUmemGenericAllocationHandle handle) {
-  return Now().physicals.Remove(handle) ? CUDA_SUCCESS : Violation("no such physical handle");
+  const std::shared_ptr<Physical>* physical = Now().physicals.Find(handle);
+  if (physical == nullptr) return Violation("no such physical handle");
+  if (--(*physical)->references == 0) Now().physicals.Remove(handle);
+  return CUDA_SUCCESS;
 }
 
 CUresult MemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAllocationHandle handle,
@@ -203,6 +230,7 @@ CUresult MemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAl
   if (address % kGranularity != 0) return Violation("the address is not a multiple of the granularity");
   if (const CUresult result = CheckReserved(address, bytes)) return result;
   if (AnyMapped(address, bytes)) return Violation("the range is already mapped");
+  if (const CUresult result = CheckRefusals("cuMemMap", (*physical)->properties)) return result;
   Now().mappings[address] = {Origin::kMap, bytes, *physical, 0};
   return CUDA_SUCCESS;
 }
@@ -210,7 +238,12 @@ CUresult MemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGenericAl
 CUresult MemUnmap(CUdeviceptr address, size_t bytes) {
   if (const CUresult result = CheckWholeMappings(address, bytes)) return result;
   if (const CUresult result = CheckIdle(address, bytes)) return result;
-  Now().mappings.erase(Now().mappings.find(address), Now().mappings.lower_bound(address + bytes));
+  const auto first = Now().mappings.find(address);
+  const auto last = Now().mappings.lower_bound(address + bytes);
+  for (auto at = first; at != last; ++at) {
+    if (IsExported(*at->second.physical)) return Violation("the page is exported, and the descriptor is still open");
+  }
+  Now().mappings.erase(first, last);
   return CUDA_SUCCESS;
 }
 
@@ -218,6 +251,7 @@ CUresult MemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* 
   if (const CUresult result = CheckWholeMappings(address, bytes)) return result;
   const auto last = Now().mappings.lower_bound(address + bytes);
   for (auto at = Now().mappings.find(address); at != last; ++at) {
+    if (const CUresult result = CheckRefusals("cuMemSetAccess", at->second.physical->properties)) return result;
     for (size_t i = 0; i < count; ++i) {
       const int device = access[i].location.id;
       const int owner = at->second.physical->device;

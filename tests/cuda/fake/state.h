@@ -40,6 +40,13 @@ struct Physical {
   int device = 0;
   uint64_t bytes = 0;
   std::map<uint64_t, uint32_t> words;
+
+  // The rest is for memory from cuMemCreate. The handle is valid while there are references.
+  CUmemAllocationProp properties{};
+  CUmemGenericAllocationHandle handle = 0;
+  int references = 0;
+  // The fake's end of each descriptor that was exported.
+  std::vector<int> exports;
 };
 
 enum class Origin { kAlloc, kManaged, kPinned, kMap };
@@ -177,6 +184,12 @@ uint32_t* Word(int device, uint64_t address);
 Mapping* MappingAt(uint64_t address, uint64_t* start = nullptr);
 void DropMemory();
 
+// sharing.cc
+// Adds a reference, which cuMemRelease takes away.
+CUmemGenericAllocationHandle Retain(const std::shared_ptr<Physical>& physical);
+// Whether a descriptor that was exported is still open.
+bool IsExported(const Physical& physical);
+
 // streams.cc
 // Null, and a violation, for a handle that names no stream.
 std::shared_ptr<Stream> FindStream(CUstream handle);
@@ -228,6 +241,7 @@ struct Entry<CUresult (*)(Arguments...), kBody> {
   }
 
 void RegisterMemory();
+void RegisterSharing();
 void RegisterStreams();
 void RegisterGraphs();
 
