@@ -1,12 +1,14 @@
-// bfc beside cuMemAlloc, cuMemAllocAsync and RMM's pool: the host's time for a free and an allocation, with no
+// bfc beside cuMemAlloc, cuMemAllocAsync and RMM's pool: the host's time for calls and for growth, with no
 // kernels running. The context is current throughout, as it is in a CUDA program.
 #include <benchmark/benchmark.h>
 #include <dlfcn.h>
 
+#include <chrono>
 #include <cstdio>
 #include <functional>
 #include <memory>
 #include <random>
+#include <stdexcept>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,17 +29,23 @@ struct Contestant {
 
 using Entrant = std::function<Contestant(const Gpu&, CUstream)>;
 
-enum class Order { kNone, kStream, kKeptStream };
+using Field = std::vector<std::pair<std::string, Entrant>>;
+using Maker = std::function<Contestant()>;
+
+enum class Order { kNone, kStreamZero, kStream, kKeptStream };
 
 Entrant Bfc(const std::string& options, Order order) {
   return [=](const Gpu&, CUstream handle) {
     const std::shared_ptr<BfcAllocator> pool = Must(BfcAllocator::Create("backing=cuda," + options));
-    const auto trim = [=] { Must(pool->Trim()); };
+    const auto trim = [=] {
+      Must(pool->Trim());
+      if (pool->GetStats().pool_bytes != 0) throw std::runtime_error("the trim left memory, so growth cannot be timed");
+    };
     if (order == Order::kNone) {
       return Contestant{[=](uint64_t bytes) { return Must(pool->Allocate(bytes)); },
                         [=](void* block, uint64_t /*bytes*/) { Must(pool->Deallocate(block)); }, trim};
     }
-    const Stream stream(handle);
+    const Stream stream = order == Order::kStreamZero ? Stream() : Stream(handle);
     if (order == Order::kKeptStream) Must(pool->KeepStream(stream));
     return Contestant{[=](uint64_t bytes) { return Must(pool->Allocate(bytes, stream)); },
                       [=](void* block, uint64_t /*bytes*/) { Must(pool->Deallocate(block, stream)); }, trim};
@@ -137,36 +145,91 @@ void GrowAndTrim(benchmark::State& state, const Contestant& contestant) {
   }
 }
 
-void RunAll() {
-  std::vector<std::pair<std::string, Entrant>> entrants = {
-      {"bfc", Bfc("", Order::kNone)},
-      {"bfc_32MiB_pages", Bfc("page=32MiB", Order::kNone)},
-      {"bfc_regions", Bfc("growth=regions", Order::kNone)},
-      {"cuMemAlloc", DriverPlain},
-      {"bfc_on_stream", Bfc("", Order::kStream)},
-      {"bfc_on_kept_stream", Bfc("", Order::kKeptStream)},
-      {"cuMemAllocAsync", DriverAsync},
-  };
+// Takes 1 GiB in blocks of 8 MiB, as loading a model would, and frees it. Returns the seconds that taking it cost.
+double TimeGrowth(const Contestant& contestant) {
+  constexpr uint64_t kBlock = 8 * kMiB;
+  std::vector<void*> blocks(kGiB / kBlock);
+  const auto start = std::chrono::steady_clock::now();
+  for (void*& block : blocks) block = contestant.allocate(kBlock);
+  const std::chrono::duration<double> taken = std::chrono::steady_clock::now() - start;
+  for (void* block : blocks) contestant.free(block, kBlock);
+  return taken.count();
+}
+
+void GrowFromEmpty(benchmark::State& state, const Maker& make) {
+  for ([[maybe_unused]] auto iteration : state) {
+    const Contestant contestant = make();
+    state.SetIterationTime(TimeGrowth(contestant));
+    contestant.trim();
+  }
+}
+
+void GrowAfterTrim(benchmark::State& state, const Maker& make) {
+  const Contestant contestant = make();
+  TimeGrowth(contestant);
+  for ([[maybe_unused]] auto iteration : state) {
+    contestant.trim();
+    state.SetIterationTime(TimeGrowth(contestant));
+  }
+  contestant.trim();
+}
+
+void Register(const Field& field, const Gpu& gpu, CUstream stream) {
   const std::pair<std::string, decltype(&Pair)> loads[] = {
       {"pair/", Pair}, {"churn/", Churn}, {"grow_and_trim/", GrowAndTrim}};
-
-  Gpu gpu;
-  CUstream stream = gpu.NewStream();
-  std::string why_not;
-  if (Entrant rmm = Rmm(why_not)) {
-    entrants.emplace_back("rmm_pool", std::move(rmm));
-  } else {
-    benchmark::AddCustomContext("rmm_pool", "left out: " + why_not);
-  }
+  const std::pair<std::string, decltype(&GrowFromEmpty)> growths[] = {{"grow_from_empty/", GrowFromEmpty},
+                                                                      {"grow_after_trim/", GrowAfterTrim}};
   for (const auto& load : loads) {
-    for (const auto& entrant : entrants) {
-      benchmark::RegisterBenchmark((load.first + entrant.first).c_str(), [&](benchmark::State& state) {
+    for (const auto& entrant : field) {
+      benchmark::RegisterBenchmark((load.first + entrant.first).c_str(), [=, &gpu](benchmark::State& state) {
         const Contestant contestant = entrant.second(gpu, stream);
         load.second(state, contestant);
         contestant.trim();
       })->UseRealTime();
     }
   }
+  // The count is fixed, since the untimed part of an iteration can be far longer than the timed one.
+  constexpr int kGrowths = 10;
+  for (const auto& growth : growths) {
+    for (const auto& entrant : field) {
+      const auto run = [=, &gpu](benchmark::State& state) {
+        growth.second(state, [&] { return entrant.second(gpu, stream); });
+      };
+      benchmark::RegisterBenchmark((growth.first + entrant.first).c_str(), run)
+          ->UseManualTime()
+          ->Iterations(kGrowths)
+          ->Unit(benchmark::kMillisecond);
+    }
+  }
+}
+
+void RunAll() {
+  Field on_a_stream = {
+      {"bfc_on_stream_0", Bfc("", Order::kStreamZero)},
+      {"bfc_16MiB_pages_on_stream_0", Bfc("page=16MiB", Order::kStreamZero)},
+      {"bfc_on_stream", Bfc("", Order::kStream)},
+      {"bfc_on_kept_stream", Bfc("", Order::kKeptStream)},
+      {"cuMemAllocAsync", DriverAsync},
+  };
+  const Field with_no_stream = {
+      {"bfc", Bfc("", Order::kNone)},
+      {"bfc_16MiB_pages", Bfc("page=16MiB", Order::kNone)},
+      {"bfc_32MiB_pages", Bfc("page=32MiB", Order::kNone)},
+      {"bfc_regions", Bfc("growth=regions", Order::kNone)},
+      {"cuMemAlloc", DriverPlain},
+  };
+
+  Gpu gpu;
+  CUstream stream = gpu.NewStream();
+  std::string why_not;
+  if (Entrant rmm = Rmm(why_not)) {
+    on_a_stream.emplace_back("rmm_pool", std::move(rmm));
+  } else {
+    benchmark::AddCustomContext("rmm_pool", "left out: " + why_not);
+  }
+  // GPU programs allocate on a stream, so a run that is cut short should have those figures.
+  Register(on_a_stream, gpu, stream);
+  Register(with_no_stream, gpu, stream);
   benchmark::AddCustomContext("driver", FakeDriver() != nullptr ? "FAKE: these times say nothing of a GPU" : "real");
   Must(gpu.device().Run([](const cuda::Driver&) {
     benchmark::RunSpecifiedBenchmarks();

@@ -1,4 +1,5 @@
-// Asks a driver what its documentation leaves open, and prints the answers. It judges nothing.
+// Asks a driver what its documentation leaves open, and prints the answers. A part fails only if it
+// cannot finish, or if an answer is not the one that bfc relies on.
 //
 // Each part is a run of its own, because some break rules on purpose and may take the process down.
 #include <chrono>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "cuda/capture.h"
+#include "cuda/page_kinds.h"
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/misuse.h"
 
@@ -25,6 +27,16 @@ void Say(const std::string& question, const std::string& answer) {
 }
 
 std::string YesNo(bool yes) { return yes ? "yes" : "no"; }
+
+int broken_assumptions = 0;
+
+// Marks an answer that bfc cannot work with, which fails the part once all its questions have been asked.
+std::string Broken(const std::string& answer) {
+  ++broken_assumptions;
+  return answer + "  <- BREAKS AN ASSUMPTION";
+}
+
+void Rely(const std::string& question, bool yes) { Say(question, yes ? "yes" : Broken("no")); }
 
 std::string Name(const Gpu& gpu, CUresult result) {
   if (result == CUDA_SUCCESS) return "succeeds";
@@ -49,6 +61,35 @@ void Errors(Gpu& gpu) {
   Say("reserve 2^62 bytes", Name(gpu, gpu.Try(gpu.api().cuMemAddressReserve, &scene.out, size_t{1} << 62, 0, 0, 0)));
   Say("create 2^44 bytes",
       Name(gpu, gpu.Try(gpu.api().cuMemCreate, &scene.out, size_t{1} << 44, &scene.properties, 0)));
+}
+
+// Takes one page through every step, and names the first that fails.
+absl::Status UsePage(const Gpu& gpu, const CUmemAllocationProp& kind, uint64_t bytes) {
+  const Api& api = gpu.api();
+  const CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  CUdeviceptr address = 0;
+  CUmemGenericAllocationHandle handle = 0;
+  absl::Status status = api.cuMemAddressReserve(&address, bytes, bytes, 0, 0);
+  if (status.ok()) status = api.cuMemCreate(&handle, bytes, &kind, 0);
+  if (status.ok()) status = api.cuMemMap(address, bytes, 0, handle, 0);
+  if (status.ok()) status = api.cuMemSetAccess(address, bytes, &access, 1);
+  if (!status.ok() || kind.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return status;
+  return gpu.Export(reinterpret_cast<void*>(address)).status();
+}
+
+void Handles(Gpu& gpu) {
+  const auto describe = [](const CUmemAllocationProp& kind) {
+    return std::string(kind.allocFlags.gpuDirectRDMACapable != 0 ? "RDMA" : "no RDMA") +
+           (kind.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE ? ", exportable" : ", not exportable");
+  };
+  const cuda::PageKinds list = Must(cuda::ListPageKinds(gpu.device()));
+  Say("minimum granularity", std::to_string(list.minimum_granularity));
+  Say("recommended granularity", std::to_string(list.recommended_granularity));
+  for (const CUmemAllocationProp& kind : list.kinds) {
+    const absl::Status status = UsePage(gpu, kind, list.recommended_granularity);
+    Say("a page: " + describe(kind), status.ok() ? "works" : std::string(status.message()));
+  }
+  Say("a pool's pages", describe(AcceptedPageKind(gpu)));
 }
 
 // The kernel touches no memory, so the answer cannot be a fault.
@@ -79,7 +120,7 @@ void PageCosts(Gpu& gpu) {
   constexpr size_t kTotal = size_t{1} << 30;
   CUdeviceptr base = 0;
   Must(api.cuMemAddressReserve(&base, kTotal, 0, 0, 0));
-  for (size_t size = s.page; size <= kTotal / 2; size *= 4) {
+  for (size_t size = s.page; size <= kTotal / 2; size *= 2) {
     std::vector<CUmemGenericAllocationHandle> handles(kTotal / size);
     const size_t count = handles.size();
     const std::string of = " (" + std::to_string(size >> 20) + " MiB handles)";
@@ -118,6 +159,11 @@ void StreamCosts(Gpu& gpu) {
   gpu.Finish();
   Say("cuEventQuery", Cost(kCount, [&](size_t) { return api.cuEventQuery(event); }));
   Say("cuMemGetInfo", Cost(100, [&](size_t) { return api.cuMemGetInfo(&free, &total); }));
+}
+
+// Whether bfc counts on this call working while a capture is open.
+bool ReliesOn(const std::string& call, bool relaxed) {
+  return relaxed ? call != "cuStreamGetId" && call != "cuCtxSynchronize" : call == "cuStreamGetCtx";
 }
 
 void DuringCapture(Gpu& gpu) {
@@ -172,8 +218,10 @@ void DuringCapture(Gpu& gpu) {
       CUgraph graph = nullptr;
       const bool survived = api.cuStreamEndCapture.raw(stream, &graph) == CUDA_SUCCESS;
       if (survived) Must(api.cuGraphDestroy(graph));
-      Say(name + std::string(mode == CU_STREAM_CAPTURE_MODE_RELAXED ? ", relaxed" : ", global"),
-          Name(gpu, result) + (survived ? "" : ", and spoils the capture"));
+      const bool relaxed = mode == CU_STREAM_CAPTURE_MODE_RELAXED;
+      const std::string answer = Name(gpu, result) + (survived ? "" : ", and spoils the capture");
+      const bool broken = ReliesOn(name, relaxed) && (result != CUDA_SUCCESS || !survived);
+      Say(name + std::string(relaxed ? ", relaxed" : ", global"), broken ? Broken(answer) : answer);
     }
   }
 }
@@ -183,7 +231,6 @@ bool IsSoonGone(const cuda::CaptureWatch& watch) {
   return watch.IsGone();
 }
 
-// bfc relies on "yes" to each of these.
 void Witness(Gpu& gpu) {
   const Api& api = gpu.api();
   cuda::CaptureWatcher watcher(gpu.device());
@@ -191,39 +238,40 @@ void Witness(Gpu& gpu) {
   gpu.BeginCapture(stream);
   std::shared_ptr<const cuda::CaptureWatch> watch = Must(watcher.Follow(stream));
   gpu.Delay(stream, std::chrono::milliseconds(300));
-  Say("a joined witness stays in the capture", YesNo(watch->IsOpen()));
-  std::thread([&] { Say("another thread sees that too", YesNo(watch->IsOpen())); }).join();
+  Rely("a joined witness stays in the capture", watch->IsOpen());
+  std::thread([&] { Rely("another thread sees that too", watch->IsOpen()); }).join();
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
   size_t nodes = 0;
   Must(api.cuStreamEndCapture(stream, &graph));
-  Say("it leaves when the capture ends", YesNo(!watch->IsOpen()));
+  Rely("it leaves when the capture ends", !watch->IsOpen());
   Must(api.cuGraphGetNodes(graph, nullptr, &nodes));
-  Say("it adds no node", YesNo(nodes == 1));
+  Rely("it adds no node", nodes == 1);
   Must(api.cuGraphInstantiateWithFlags(&executable, graph, 0));
   Must(api.cuGraphDestroy(graph));
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  Say("an executable keeps the user object", YesNo(!watch->IsGone()));
+  Rely("an executable keeps the user object", !watch->IsGone());
   Must(api.cuGraphLaunch(executable, stream));
   Must(api.cuGraphExecDestroy(executable));
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  Say("so does a running launch", YesNo(!watch->IsGone() || api.cuStreamQuery.raw(stream) == CUDA_SUCCESS));
+  Rely("so does a running launch", !watch->IsGone() || api.cuStreamQuery.raw(stream) == CUDA_SUCCESS);
   gpu.Finish();
-  Say("then it is destroyed", YesNo(IsSoonGone(*watch)));
+  Rely("then it is destroyed", IsSoonGone(*watch));
 
   gpu.BeginCapture(stream);
   watch = Must(watcher.Follow(stream));
   gpu.SpoilCapture(stream);
-  Say("the witness stays in an invalidated capture", YesNo(watch->IsOpen()));
+  Rely("the witness stays in an invalidated capture", watch->IsOpen());
   gpu.EndSpoiledCapture(stream);
-  Say("it leaves when that ends", YesNo(!watch->IsOpen()));
-  Say("the user object is then destroyed", YesNo(IsSoonGone(*watch)));
+  Rely("it leaves when that ends", !watch->IsOpen());
+  Rely("the user object is then destroyed", IsSoonGone(*watch));
 }
 
 int Probe(const std::string& part) {
   const std::map<std::string, void (*)(Gpu&)> parts = {
       {"driver", [](Gpu& gpu) { Say("free bytes on device 0", std::to_string(gpu.FreeBytes())); }},
       {"errors", Errors},
+      {"handles", Handles},
       {"waits", Waits},
       {"page-costs", PageCosts},
       {"stream-costs", StreamCosts},
@@ -243,7 +291,7 @@ int Probe(const std::string& part) {
     parts.at(part)(gpu);
     return absl::OkStatus();
   }));
-  return 0;
+  return broken_assumptions == 0 ? 0 : 1;
 }
 
 }  // namespace
