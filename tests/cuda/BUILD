@@ -114,3 +114,17 @@ bfc_test(
         "//tests:test_util",
     ],
 )
+
+RUNNER = [
+    "//tools/build:gpu_bundle_run.sh",
+    "//tools/build:gpu_bundle_parts.sh",
+]
+
+sh_test(
+    name = "bundle_runner_test",
+    size = "small",
+    srcs = ["bundle_runner_test.sh"],
+    args = ["$(rootpath %s)" % label for label in RUNNER],
+    data = RUNNER,
+    tags = ["nosan"],
+)

@@ -22,6 +22,7 @@ install -s -m 755 bazel-bin/tests/cuda/real_driver_test "$out/bin/driver_test"
 install -s -m 755 -t "$out/bin" bazel-bin/tests/cuda/{exit,torch}_test bazel-bin/bench/cuda/gpu_{bench,probe}
 install -s -m 755 -t "$out/fake" bazel-bin/tests/cuda/fake/libcuda.so.1
 install -m 755 tools/build/gpu_bundle_run.sh "$out/run.sh"
+install -m 644 tools/build/gpu_bundle_parts.sh "$out/parts.sh"
 bench/cuda/pack_rmm.sh "$out/lib"
 # The wheel is unpacked, so that the machine needs no pip and nothing is installed on it.
 tools/build/wheel.sh "$out/python"
@@ -43,7 +44,7 @@ install -m 755 -t "$out/libc" "$glibc"/{ld-linux-x86-64.so.2,libc.so.6,libm.so.6
 getconf GNU_LIBC_VERSION >"$out/libc/version"
 
 mebibytes=$(du -sm --apparent-size "$out" | cut -f 1)
-((mebibytes < 50)) || die "the bundle takes $mebibytes MiB, and must stay under 50"
+(($(du -sb "$out" | cut -f 1) < 48 << 20)) || die "the bundle takes $mebibytes MiB, and must stay under 48"
 for program in "$out"/bin/* "$out"/fake/*; do
   outside=$("$out/libc/ld-linux-x86-64.so.2" --library-path "$out/libc:$out/lib" --list "$program" |
     grep -F '=>' | grep -vF "=> $out/" || true)
@@ -53,9 +54,11 @@ done
 ptxas=${CUDA_HOME:-/usr/local/cuda}/bin/ptxas
 [[ ! -x $ptxas ]] || "$ptxas" -arch=sm_80 -o /dev/null tests/cuda/kernels.ptx
 
+logs=$(mktemp -d)
+trap 'rm -rf "$logs"' EXIT
 check() {
   local log
-  log=$("$out/run.sh" --fake "$@" 2>&1) || die "$log"$'\n'"the bundle failed: run.sh --fake $*"
+  log=$("$out/run.sh" --fake --logs "$logs" "$@" 2>&1) || die "$log"$'\n'"the bundle failed: run.sh --fake $*"
 }
 check --own-libc test
 check bench --benchmark_min_time=0.001

@@ -4,27 +4,46 @@ set -u
 
 usage() {
   cat <<'END'
-usage: run.sh [--fake] [--own-libc] [all | test | bench | probe | python] [ARGUMENTS]
+usage: run.sh [OPTIONS] [all | test | bench | probe | python] [ARGUMENTS]
 
-  --fake       use the fake driver, which checks this folder and says nothing of a GPU
-  --own-libc   use this folder's C library even if the machine's is new enough
-  ARGUMENTS    go to googletest or Google Benchmark, or name the probe's parts or the Python checks
+  --logs DIR          put each part's log and the summary there (default: a new temporary folder)
+  --timeout SECONDS   stop any part after this long (default: 120 for a probe, 480 for the others)
+  --fake              use the fake driver, which checks this folder and says nothing of a GPU
+  --own-libc          use this folder's C library even if the machine's is new enough
+  ARGUMENTS           go to googletest or Google Benchmark, or name the probe's parts or the Python checks
 
+The riskiest parts run first, and one that fails or hangs does not stop the rest.
 The Python checks use the PyTorch and CuPy of $PYTHON (default python3), and skip what it lacks.
 
-Exits with 0 if all went well, 1 if anything failed, and 3 if there is no usable driver.
+Exits with 0 if all went well, 1 if any part failed or timed out, and 3 if there is no usable driver.
 END
+}
+
+misuse() {
+  echo "run.sh: $1" >&2
+  usage >&2
+  exit 2
 }
 
 here=$(dirname "$(readlink -f "$0")")
 libraries=$here/lib
 filter='-Fake*:*WithNoDriver*'
-own_libc='' old_libc='' driver=''
+own_libc='' old_libc='' driver='' logs='' probe_seconds=120 long_seconds=480
 export BFC_TEST_DRIVER=real
 while :; do
   case ${1:-} in
     --fake) BFC_TEST_DRIVER=fake driver=$here/fake filter='-*WithNoDriver*' ;;
     --own-libc) own_libc=yes ;;
+    --logs)
+      [ -n "${2:-}" ] || misuse "--logs needs a folder"
+      logs=$2
+      shift
+      ;;
+    --timeout)
+      case ${2:-} in '' | 0* | *[!0-9]*) misuse "--timeout needs a whole number of seconds, above 0" ;; esac
+      probe_seconds=$2 long_seconds=$2
+      shift
+      ;;
     -h | --help) usage && exit 0 ;;
     *) break ;;
   esac
@@ -34,7 +53,8 @@ command=${1:-all}
 [ $# = 0 ] || shift
 case $command:$# in
   all:0 | test:* | bench:* | probe:* | python:*) ;;
-  *) usage >&2 && exit 2 ;;
+  all:*) misuse "all takes no arguments" ;;
+  *) misuse "$command is not a command or an option" ;;
 esac
 
 # The programs need a C library as new as the build's, and the driver may need one as new as the machine's.
@@ -43,51 +63,85 @@ machine=$(getconf GNU_LIBC_VERSION 2>/dev/null)
 [ "$(printf '%s\n' "$built_with" "$machine" | sort -V | head -n 1)" = "$built_with" ] || own_libc=yes old_libc=yes
 libraries=${driver:+$driver:}$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 
-start() {
-  program=$here/bin/$1
-  shift
+# shellcheck source=tools/build/gpu_bundle_parts.sh
+. "$here/parts.sh"
+
+# A script that runs its arguments with $0 as the library path. `env` would take a path with = in it for a variable.
+# shellcheck disable=SC2016  # The inner shell expands these.
+with_libraries='export LD_LIBRARY_PATH="$0" && exec "$@"'
+
+# run_program PART SECONDS PROGRAM [ARGUMENT...]: runs one of this folder's programs as a part.
+run_program() {
+  name=$1 seconds=$2 program=$here/bin/$3
+  shift 3
   if [ -n "$own_libc" ]; then
     # This loader's default folders are those of the build's distribution.
-    "$here/libc/ld-linux-x86-64.so.2" --library-path "$here/libc:$libraries:/usr/lib64" "$program" "$@"
+    run_part "$name" "$seconds" \
+      "$here/libc/ld-linux-x86-64.so.2" --library-path "$here/libc:$libraries:/usr/lib64" "$program" "$@"
   else
-    LD_LIBRARY_PATH=$libraries "$program" "$@"
+    run_part "$name" "$seconds" sh -c "$with_libraries" "$libraries" "$program" "$@"
   fi
+  record_part
 }
 
-failed=0
 run_test() {
-  start driver_test "--gtest_filter=$filter" "$@" || failed=1
-  start exit_test "$@" || failed=1
-  start torch_test "--gtest_filter=$filter" "$@" || failed=1
+  run_program test-driver "$long_seconds" driver_test "--gtest_filter=$filter" "$@"
+  run_program test-exit "$long_seconds" exit_test "$@"
+  run_program test-torch "$long_seconds" torch_test "--gtest_filter=$filter" "$@"
 }
-run_bench() { start gpu_bench "$@" || failed=1; }
+
+run_bench() { run_program bench "$long_seconds" gpu_bench "$@"; }
+
 run_probe() {
-  # Last comes the part that misuses the driver.
-  [ $# != 0 ] || set -- witness capture waits stream-costs page-costs errors
-  for part; do start gpu_probe "$part" || failed=1; done
+  for question; do run_program "probe-$question" "$probe_seconds" gpu_probe "$question"; done
 }
+# These check the assumptions that are least certain, and that the most code rests on.
+run_first_probes() { run_probe witness capture; }
+# The last one misuses the driver, which may leave the device in a bad state.
+run_other_probes() { run_probe handles waits stream-costs page-costs errors; }
+
 run_python() {
   python=${PYTHON:-python3}
   if ! "$python" -c 'import sys; sys.exit(sys.version_info < (3, 10))' 2>/dev/null; then
-    echo "Python checks skipped: $python is not Python 3.10 or later"
+    skip_part python "$python is not Python 3.10 or later"
   elif [ -n "$old_libc" ]; then
-    echo "Python checks skipped: the wheel needs $built_with"
+    skip_part python "the wheel needs $built_with"
   else
     # Not this folder's libraries, which could hide newer ones that PyTorch needs.
-    LD_LIBRARY_PATH=${driver:-${LD_LIBRARY_PATH:-}} "$python" -B "$here/python/cuda_checks.py" "$@" || failed=1
+    run_part python "$long_seconds" env PYTHONUNBUFFERED=1 sh -c "$with_libraries" "${driver:-${LD_LIBRARY_PATH:-}}" \
+      "$python" -B "$here/python/cuda_checks.py" "$@"
+    # The checks succeed when all of them are skipped, which must not read as a pass.
+    if [ "$part_result" = passed ] && grep -q '^0 passed, 0 failed' "$part_log"; then part_result=skipped; fi
+    record_part
   fi
 }
 
-if ! start gpu_probe driver; then
-  echo "run.sh: nothing was run, since there is no usable driver" >&2
+begin_parts "$logs"
+run_probe driver
+if [ "$part_result" != passed ]; then
+  end_parts
+  echo "run.sh: nothing else was run, since there is no usable driver" >&2
   exit 3
 fi
-[ "$BFC_TEST_DRIVER" = fake ] || nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv 2>/dev/null
-case $command in
-  all) run_test && run_bench && run_python && run_probe ;;
-  test) run_test "$@" ;;
-  bench) run_bench "$@" ;;
-  probe) run_probe "$@" ;;
-  python) run_python "$@" ;;
+if [ "$BFC_TEST_DRIVER" = real ]; then
+  timeout -k 1 20 nvidia-smi --query-gpu=name,driver_version,memory.total --format=csv >>"$part_log" 2>/dev/null &&
+    sed -n '/^name, /,$p' "$part_log"
+fi
+case $command:$# in
+  all:*)
+    run_first_probes
+    run_test
+    run_python
+    run_bench
+    run_other_probes
+    ;;
+  probe:0)
+    run_first_probes
+    run_other_probes
+    ;;
+  probe:*) run_probe "$@" ;;
+  test:*) run_test "$@" ;;
+  bench:*) run_bench "$@" ;;
+  python:*) run_python "$@" ;;
 esac
-exit "$failed"
+end_parts
