@@ -27,6 +27,10 @@ ABSL_ATTRIBUTE_NOINLINE absl::Status FreeInFull(Pool& pool, void* block) {
   return OrNoHostMemory([&] { return pool.Free(block); });
 }
 
+ABSL_ATTRIBUTE_NOINLINE absl::Status FreeOnInFull(Pool& pool, void* block, Stream stream) {
+  return OrNoHostMemory([&] { return pool.Free(block, stream); });
+}
+
 absl::StatusOr<Pool::BlockInfo> Describe(const Pool& pool, const void* block) {
   return OrNoHostMemory([&] { return pool.Describe(block); });
 }
@@ -77,17 +81,13 @@ absl::Status BfcAllocator::Deallocate(void* block) {
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, Stream stream, AllocateOptions options) {
   const bool upper = options.end == End::kUpper;
-  try {
-    if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
-  } catch (const std::bad_alloc&) {
-    return NoHostMemory();
-  }
+  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
   return AllocateInFull(*pool_,
                         {bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block, Stream stream) {
-  return OrNoHostMemory([&] { return pool_->TryFree(block, stream) ? absl::OkStatus() : pool_->Free(block, stream); });
+  return pool_->TryFree(block, stream) ? absl::OkStatus() : FreeOnInFull(*pool_, block, stream);
 }
 
 absl::Status BfcAllocator::RecordStream(const void* block, Stream stream) {
@@ -128,6 +128,14 @@ History BfcAllocator::GetHistory() const {
 
 absl::StatusOr<size_t> BfcAllocator::Trim() {
   return OrNoHostMemory([&] { return pool_->Trim(); });
+}
+
+absl::Status BfcAllocator::PinPages(const void* block) {
+  return OrNoHostMemory([&] { return pool_->PinPages(block); });
+}
+
+absl::Status BfcAllocator::UnpinPages(const void* block) {
+  return OrNoHostMemory([&] { return pool_->UnpinPages(block); });
 }
 
 absl::Status BfcAllocator::GrantPeerAccess(int device) {

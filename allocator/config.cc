@@ -66,12 +66,23 @@ absl::Status SettleLimit(const Options& options, bool is_own_backing, Config& co
                                                  FormatBytes(totals->total_bytes)));
 }
 
+// Large pages save on driver calls, and small blocks would waste them. A backing of the user's is promised
+// one call of OpenVirtualMemory, so its small blocks get pages like any other.
+absl::StatusOr<VirtualMemory*> OpenSmallPages(VirtualMemory* memory, bool is_own_backing, const Config& config) {
+  if (is_own_backing || memory->page_bytes() <= 2 * kMiB) return memory;
+  BFC_ASSIGN_OR_RETURN(VirtualMemory* const usual, config.backing->OpenVirtualMemory(0, config.limit));
+  return usual != nullptr && usual->page_bytes() < memory->page_bytes() ? usual : memory;
+}
+
 // Paged growth where it was asked for, or where nothing was and it will serve well.
-absl::Status SettleGrowth(const Options& options, Config& config) {
+absl::Status SettleGrowth(const Options& options, bool is_own_backing, Config& config) {
   config.growth = options.growth.value_or(Growth::kRegions);
   if (options.growth && options.growth != Growth::kPaged) return absl::OkStatus();
   BFC_ASSIGN_OR_RETURN(VirtualMemory* const memory,
                        config.backing->OpenVirtualMemory(options.page.value_or(0), config.limit));
+  if (memory != nullptr) {
+    BFC_ASSIGN_OR_RETURN(config.small_pages, OpenSmallPages(memory, is_own_backing, config));
+  }
   if (options.growth) {
     if (memory == nullptr) {
       return absl::InvalidArgumentError(absl::StrCat("option growth: the ", config.backing_name,
@@ -178,9 +189,13 @@ absl::StatusOr<Config> Configure(const Options& given, std::shared_ptr<Backing> 
   if (kind && IsCuda(*kind)) config.device = options.device.value_or(0);
   if (config.timeline == nullptr && config.device) {
     BFC_ASSIGN_OR_RETURN(config.timeline, MakeCudaTimeline(*config.device));
+    config.legacy_handles = 2;  // Null and CU_STREAM_LEGACY.
   } else if (config.timeline == nullptr && kind) {
     config.timeline = std::make_shared<SimulatedTimeline>(/*busy=*/kind == BackingKind::kSimulated);
+    config.legacy_handles = 1;
   }
+  // Pinning more than the host has free would bring on the kernel's out-of-memory killer.
+  config.keeps_to_free = kind == BackingKind::kPinned;
 
   config.backing_name = kind ? NameOf(*kind) : "custom";
   const std::string default_name =
@@ -195,7 +210,7 @@ absl::StatusOr<Config> Configure(const Options& given, std::shared_ptr<Backing> 
   BFC_RETURN_IF_ERROR(SettleEnds(given, options, config));
   BFC_RETURN_IF_ERROR(SettleDebug(given, options, kind, config));
   BFC_RETURN_IF_ERROR(SettleLimit(options, is_own_backing, config));
-  BFC_RETURN_IF_ERROR(SettleGrowth(options, config));
+  BFC_RETURN_IF_ERROR(SettleGrowth(options, is_own_backing, config));
   return config;
 }
 

@@ -25,6 +25,7 @@ struct Config {
   std::shared_ptr<Backing> backing;
   std::shared_ptr<Timeline> timeline;       // Null for a user's backing of no stated kind.
   VirtualMemory* virtual_memory = nullptr;  // Null unless paged.
+  VirtualMemory* small_pages = nullptr;     // For the small zone. The same, unless its pages are large.
   AddressRange reservation;                 // Made already, unless empty. The pool must take it over.
 
   std::string name;
@@ -36,6 +37,8 @@ struct Config {
   Split split = Split::kExact;
   uint64_t history = 0;
   std::chrono::nanoseconds retry{0};
+  bool keeps_to_free = false;   // As in GrowthLimits.
+  uint64_t legacy_handles = 0;  // As in HomeStream.
   bool keep_streams = false;
   bool two_ended = false;
 

@@ -96,7 +96,7 @@ absl::Status Debugger::NotLive(uint64_t address) const {
         Formatted("cannot free %#x: %s is already free (a double free, or a use after free)", address,
                   DescribeBlock(block.place.address, block.requested, block.label)));
   }
-  return NotALiveBlock(state_.heap, "free", address);
+  return NotALiveBlock(state_, "free", address);
 }
 
 absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream> stream) {

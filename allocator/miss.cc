@@ -1,11 +1,14 @@
 #include "allocator/miss.h"
 
+#include <algorithm>
+#include <new>
 #include <string>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
+#include "allocator/growth/page_search.h"
 
 namespace bfc {
 namespace {
@@ -16,17 +19,23 @@ bool IsSettled(const absl::StatusOr<void*>& block) { return !block.ok() || *bloc
 
 absl::StatusOr<void*> Miss::Resolve() {
   if (request_.in_capture()) BFC_RETURN_IF_ERROR(streams_.Follow(*request_.stream, request_.key));
+  grower_.ForgetRefusal();
+  {
+    LockHolder hold(state_.lock);
+    if (!streams_.home().Is(OwnSource())) streams_.home().Divide();
+  }
   absl::StatusOr<void*> block = Try(Search::kOwn, Effort::kReadyOnly);
   if (IsSettled(block)) return block;
-
-  BFC_RETURN_IF_ERROR(streams_.Poll());
-  block = TryOwnThenBorrow(Effort::kGrow);
+  block = TryWithoutBlocking();
   if (IsSettled(block)) return block;
 
-  during_capture_ = request_.in_capture() || streams_.IsAnyCaptureOpen();
-  if (during_capture_) return Try(Search::kBacked, Effort::kReadyOnly);
-  block = TryOwnThenBorrow(Effort::kRelease);
-  if (IsSettled(block)) return block;
+  scope_ = StreamOrder::Scope::kAll;
+  const auto has_more_to_see = [this] {
+    LockHolder hold(state_.lock);
+    return state_.heap.lanes().may_hold_any() || (streams_.home().source() != nullptr && !state_.heap.is_united());
+  };
+  if (has_more_to_see()) block = TryWithoutBlocking();
+  if (IsSettled(block) || during_capture_) return block;
   block = LastResort();
   if (IsSettled(block) || during_capture_) return block;
 
@@ -34,57 +43,127 @@ absl::StatusOr<void*> Miss::Resolve() {
   // them queue behind this request, and wait once more.
   {
     LockHolder hold(state_.lock);
-    if (streams_.AwaitableLanes().empty()) return nullptr;
+    if (streams_.AwaitableLanes(scope_).empty()) return nullptr;
   }
   state_.Detour(PoolState::kQueueing, true);
   const absl::Cleanup reopen = [this] { state_.Detour(PoolState::kQueueing, false); };
   return LastResort();
 }
 
+absl::StatusOr<void*> Miss::TryWithoutBlocking() {
+  BFC_RETURN_IF_ERROR(streams_.Poll(scope_));
+  absl::StatusOr<void*> block = TryOwnThenBorrow(Effort::kGrow);
+  if (!IsSettled(block)) block = TryBacked();
+  if (IsSettled(block)) return block;
+
+  during_capture_ = request_.in_capture() || streams_.IsAnyCaptureOpen();
+  if (during_capture_) return nullptr;
+  {
+    // A pool that has only one stream waits for it first. It then moves the very pages that a pool with
+    // no stream would, and its later blocks go to the same places too.
+    LockHolder hold(state_.lock);
+    const Heap& heap = state_.heap;
+    if (heap.is_united() && heap.home().bytes() != 0 && !heap.lanes().may_hold_any()) return nullptr;
+  }
+  return TryOwnThenBorrow(Effort::kRelease);
+}
+
 absl::StatusOr<void*> Miss::TryOwnThenBorrow(Effort effort) {
   const absl::StatusOr<void*> block = Try(Search::kOwn, effort);
-  return IsSettled(block) || !request_.stream || request_.in_capture() ? block : Try(Search::kBorrow, effort);
+  return IsSettled(block) || !MayBorrow() ? block : Try(Search::kBorrow, effort);
+}
+
+absl::StatusOr<void*> Miss::TryBacked() {
+  if (state_.pages.page_bytes() == 0) return nullptr;
+  const absl::StatusOr<void*> block = Try(Search::kBacked, Effort::kReadyOnly);
+  return IsSettled(block) || !request_.stream ? block : Try(Search::kPending, Effort::kReadyOnly);
 }
 
 absl::StatusOr<void*> Miss::LastResort() {
   BFC_ASSIGN_OR_RETURN(const bool drained, streams_.Drain());
   during_capture_ = !drained;
-  if (during_capture_) return Try(Search::kBacked, Effort::kReadyOnly);
-  const absl::StatusOr<void*> block = Try(Search::kOwn, Effort::kRelease);
-  return IsSettled(block) ? block : Try(Search::kCheapest, Effort::kRelease);
+  absl::StatusOr<void*> block = Try(Search::kOwn, Effort::kGrow);
+  if (!IsSettled(block)) block = TryBacked();
+  if (IsSettled(block) || during_capture_) return block;
+  block = Try(Search::kOwn, Effort::kRelease);
+  return IsSettled(block) || state_.pages.page_bytes() == 0 ? block : Try(Search::kCheapest, Effort::kRelease);
+}
+
+// The lanes whose holes the search may use, sorted.
+std::vector<Lane> Miss::LanesFor(Search search) {
+  std::vector<Lane> lanes;
+  if (search != Search::kOwn && MayBorrow()) lanes = streams_.AwaitableLanes(scope_);
+  if (const Source* own = OwnSource(); own != nullptr && !std::ranges::binary_search(lanes, own->lane)) {
+    lanes.insert(std::ranges::lower_bound(lanes, own->lane), own->lane);
+  }
+  return lanes;
+}
+
+// Comes before a search that cannot tell mixed holes from others.
+void Miss::SeparateUnlessHome() {
+  if (!streams_.home().Is(OwnSource()) && !streams_.home().SeparateAll()) throw std::bad_alloc();
 }
 
 Place Miss::Find(Search search, Effort effort) {
-  if (search == Search::kCheapest) return grower_.CheapestPlace(request_.shape);
-  if (search == Search::kBacked) return grower_.BackedPlace(request_.shape);
-  std::vector<Lane> lanes;
-  if (search == Search::kBorrow) {
-    lanes = streams_.AwaitableLanes();
-    if (lanes.empty()) return {};
-  } else if (const Source* own = request_.stream ? state_.sources.Find(request_.key) : nullptr) {
-    lanes = {own->lane};
+  const Shape shape = request_.shape;
+  if (search == Search::kBacked || search == Search::kCheapest || state_.heap.ends() != nullptr) SeparateUnlessHome();
+  if (search == Search::kBacked) return BackedPlace(state_, shape);
+  if (search == Search::kCheapest) return CheapestPlace(state_, shape);
+
+  const std::vector<Lane> lanes = LanesFor(search);
+  if (search == Search::kPending) return FindPendingHole(lanes);
+  if (search == Search::kBorrow && lanes.size() == (OwnSource() != nullptr ? 1 : 0)) return {};
+  const Zone zone = state_.heap.ZoneFor(shape.size);
+  const Place place = FindRun(lanes, zone, effort);
+  // The small zone never grows, so once its addresses run out its blocks go among the large ones.
+  return place || zone == kMainZone || effort == Effort::kReadyOnly ? place : FindRun(lanes, kMainZone, effort);
+}
+
+Place Miss::FindRun(const std::vector<Lane>& lanes, Zone zone, Effort effort) {
+  Heap& heap = state_.heap;
+  const Shape shape = request_.shape;
+  const bool thorough = scope_ == StreamOrder::Scope::kAll;
+  const bool takes_mixed = std::ranges::binary_search(lanes, heap.home().lane());
+  if (thorough && !takes_mixed) SeparateUnlessHome();
+  const Place common = takes_mixed ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
+  Place place = BestRun(heap, lanes, zone, shape, common, thorough);
+  if (!place && shape.alignment != kUnit) {
+    if (!takes_mixed) SeparateUnlessHome();
+    place = AnyHole(heap, kCommonLane, zone, shape, state_.pause());
   }
-  const Place place = BestRun(state_.heap, lanes, request_.shape);
-  if (place || state_.heap.ends() == nullptr || effort == Effort::kReadyOnly) return place;
-  return FromGap(state_.heap, lanes, request_.shape);
+  return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, lanes, shape);
+}
+
+Place Miss::FindPendingHole(const std::vector<Lane>& lanes) const {
+  const Chunks chunks = state_.heap.chunks();
+  Place best;
+  for (const Lane lane : lanes) {
+    for (const Zone zone : {kMainZone, kSmallZone}) {
+      const Place place = BestHole(state_.heap, lane, zone, request_.shape);
+      if (place && (!best || chunks[place.first].size < chunks[best.first].size)) best = place;
+    }
+  }
+  return best;
 }
 
 absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
+  const bool borrows = search == Search::kBorrow || (search == Search::kPending && MayBorrow() && streams_.can_wait());
   // Other threads may take a new region first. The limit bounds how often that can happen.
   for (;;) {
     Place claimed;
     {
       LockHolder hold(state_.lock);
+      const Place place = Find(search, effort);
       if (!state_.heap.ReserveRecords()) return NoHostMemory();
-      if (const Place place = Find(search, effort)) {
+      if (place) {
         const bool is_ready = state_.IsReady(place);
         if (!is_ready && effort == Effort::kReadyOnly) return nullptr;
         claimed = state_.heap.Claim(place);
         // In a capture, Commit can throw, and Finish then puts the place back.
-        if (is_ready && search != Search::kBorrow && !request_.in_capture()) return Commit(claimed);
+        if (is_ready && !borrows && !request_.in_capture()) return Commit(claimed);
       }
     }
-    if (claimed) return Finish(search, effort, claimed);
+    if (claimed) return Finish(borrows, effort, claimed);
     if (search != Search::kOwn || effort == Effort::kReadyOnly) return nullptr;
     BFC_ASSIGN_OR_RETURN(const bool extended,
                          Grow([&] { return grower_.Extend(request_.shape, effort == Effort::kRelease); }));
@@ -92,7 +171,7 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
   }
 }
 
-absl::StatusOr<void*> Miss::Finish(Search search, Effort effort, Place claimed) {
+absl::StatusOr<void*> Miss::Finish(bool borrows, Effort effort, Place claimed) {
   const AddressRange range = {claimed.address, claimed.size};
   void* block = nullptr;
   const absl::Cleanup abandon = [&] {
@@ -102,7 +181,7 @@ absl::StatusOr<void*> Miss::Finish(Search search, Effort effort, Place claimed) 
   };
   BFC_ASSIGN_OR_RETURN(const bool backed, Grow([&] { return grower_.Back(range, effort == Effort::kRelease); }));
   if (!backed) return nullptr;
-  if (search == Search::kBorrow) {
+  if (borrows) {
     BFC_ASSIGN_OR_RETURN(block, streams_.Borrow(request_, claimed));
   } else {
     LockHolder hold(state_.lock);
@@ -112,18 +191,9 @@ absl::StatusOr<void*> Miss::Finish(Search search, Effort effort, Place claimed) 
 }
 
 void* Miss::Commit(Place claimed) {
-  // Every piece is from the common lane or from one other.
-  const Chunks chunks = state_.heap.chunks();
-  Lane lane = kCommonLane;
-  for (ChunkRef ref = claimed.first; lane == kCommonLane; ref = chunks[ref].next) {
-    lane = chunks[ref].lane();
-    if (chunks[ref].end() == claimed.address + claimed.size) break;
-  }
-  if (request_.in_capture()) {
-    state_.sources.AddUse(claimed.address, *state_.sources.Find(request_.key)).born_in_capture = request_.key.capture;
-  }
-  const ChunkRef ref = state_.heap.Commit(claimed, lane);
-  if (request_.in_capture()) chunks[ref].tag |= kSharedTag;
+  if (request_.in_capture()) state_.sources.AddUse(claimed.address, *OwnSource()).born_in_capture = request_.key.capture;
+  const ChunkRef ref = state_.heap.Commit(claimed);
+  if (request_.in_capture()) state_.heap.chunks()[ref].tag |= kSharedTag;
   return state_.Admit(ref, request_);
 }
 
@@ -147,6 +217,7 @@ void Miss::Explain(FailedRequest& failure) const {
   failure.backing_refused = !refusal_.ok();
   failure.backing_error = ValidUtf8(ToStd(refusal_.message()));
   failure.during_capture = during_capture_;
+  for (const AddressRange& pinned : grower_.pins().Covered()) failure.pinned_bytes += pinned.bytes;
   if (state_.heap.ends() == nullptr) return;
   failure.end = request_.shape.upper ? "upper" : "lower";
   LockHolder hold(state_.lock);

@@ -1,13 +1,19 @@
 // One attempt at a request that no single ready hole can serve.
 //
-// It tries ever costlier means: the stream's own frees joined with their neighbours; frees whose
-// wait is over; new memory, or the gap of a two-ended pool; other streams' frees, behind a device-side
-// wait; idle memory, released or moved; and blocking the host on every pending free. The last two
-// never happen during a capture. The caller holds the growth mutex and no other lock.
+// It tries ever costlier means:
+//  1. the stream's own frees, joined with their neighbours;
+//  2. frees whose wait is over, and new memory, or the gap of a two-ended pool;
+//  3. other streams' frees, behind a device-side wait;
+//  4. any hole that is backed, though it is not the best fit;
+//  5. idle memory, released or moved;
+//  6. all of those again, looking at every stream and every pending free, not just at a few;
+//  7. blocking the host on every pending free.
+// Steps 5 and 7 never happen during a capture. The caller holds the growth mutex and no other lock.
 #ifndef BFC_ALLOCATOR_MISS_H_
 #define BFC_ALLOCATOR_MISS_H_
 
 #include <cstdint>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -20,7 +26,7 @@ namespace bfc {
 class Miss {
  public:
   Miss(PoolState& state, Grower& grower, StreamOrder& streams, const Request& request)
-      : state_(state), grower_(grower), streams_(streams), request_(request) {}
+      : state_(state), grower_(grower), streams_(streams), request_(request), freeze_(streams) {}
 
   // Null means that there is no room.
   absl::StatusOr<void*> Resolve();
@@ -31,17 +37,27 @@ class Miss {
   enum class Search {
     kOwn,       // The best fit in the common lane and the request's own.
     kBorrow,    // The best fit in every lane that the stream can wait for.
-    kCheapest,  // Wherever the fewest new pages are needed.
-    kBacked,    // Wherever no new page is needed.
+    kPending,   // Any one hole of those lanes, in either zone. Such a hole is always backed.
+    kBacked,    // Wherever in the common holes no new page is needed.
+    kCheapest,  // Wherever in them the fewest new pages are needed.
   };
   enum class Effort { kReadyOnly, kGrow, kRelease };
 
+  // Steps 2 to 5.
+  absl::StatusOr<void*> TryWithoutBlocking();
   absl::StatusOr<void*> TryOwnThenBorrow(Effort effort);
+  absl::StatusOr<void*> TryBacked();
   absl::StatusOr<void*> LastResort();
   absl::StatusOr<void*> Try(Search search, Effort effort);
-  absl::StatusOr<void*> Finish(Search search, Effort effort, Place claimed);
-  // These need the allocation lock.
+  absl::StatusOr<void*> Finish(bool borrows, Effort effort, Place claimed);
+  bool MayBorrow() const { return request_.stream && !request_.in_capture(); }
+  // These need the allocation lock. A search may let other threads have it on the way.
+  Source* OwnSource() const { return request_.stream ? state_.sources.Find(request_.key) : nullptr; }
+  std::vector<Lane> LanesFor(Search search);
   Place Find(Search search, Effort effort);
+  Place FindRun(const std::vector<Lane>& lanes, Zone zone, Effort effort);
+  Place FindPendingHole(const std::vector<Lane>& lanes) const;
+  void SeparateUnlessHome();
   void* Commit(Place claimed);
   // Makes a call to the Grower, and traces it. Turns a refusal into false, and remembers it.
   absl::StatusOr<bool> Grow(absl::FunctionRef<absl::StatusOr<bool>()> call);
@@ -50,6 +66,8 @@ class Miss {
   Grower& grower_;
   StreamOrder& streams_;
   const Request& request_;
+  const StreamOrder::Freeze freeze_;
+  StreamOrder::Scope scope_ = StreamOrder::Scope::kSome;
   absl::Status refusal_;
   bool during_capture_ = false;
 };

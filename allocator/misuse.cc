@@ -1,10 +1,13 @@
 #include "allocator/misuse.h"
 
+#include <algorithm>
+#include <optional>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "allocator/base/format.h"
 #include "allocator/base/text.h"
+#include "allocator/core/scan.h"
 #include "allocator/history/labels.h"
 
 namespace bfc {
@@ -29,17 +32,20 @@ std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t l
                    LabelName(label).empty() ? "" : " labelled " + Quoted(LabelName(label)));
 }
 
-absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address) {
-  const ChunkRef ref = heap.FindContaining(address);
-  const Chunk& chunk = heap.chunks()[ref];
+absl::Status NotALiveBlock(const PoolMemory& memory, const char* verb, uint64_t address) {
+  const Heap& heap = memory.heap;
+  const bool is_inside = std::any_of(heap.regions().begin(), heap.regions().end(), [&](ChunkRef edge) {
+    return address - heap.chunks()[edge].address < heap.chunks()[edge].size;
+  });
+  const std::optional<Chunk> block = is_inside ? FindBlockAround(heap, address, memory.pause()) : std::nullopt;
   std::string why;
-  if (ref == kNoChunk) {
+  if (!is_inside) {
     why = "it is not from this allocator, or was freed and its memory released";
-  } else if ((chunk.tag & kLiveTag) == 0) {
+  } else if (!block || block->address == address) {  // Another thread may have got the address during a pause.
     why = "it is already free (a double free, or a use after free)";
   } else {
-    why = Formatted("it is an interior pointer, %d bytes into %s", address - chunk.address,
-                    DescribeBlock(chunk.address, chunk.size - chunk.live.padding, chunk.label));
+    why = Formatted("it is an interior pointer, %d bytes into %s", address - block->address,
+                    DescribeBlock(block->address, block->size - block->live.padding, block->label));
   }
   return absl::InvalidArgumentError(Formatted("cannot %s %#x: %s", verb, address, why));
 }

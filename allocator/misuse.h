@@ -6,7 +6,7 @@
 #include <string>
 
 #include "absl/status/status.h"
-#include "allocator/core/heap.h"
+#include "allocator/growth/pool_memory.h"
 
 namespace bfc {
 
@@ -15,8 +15,9 @@ absl::Status CheckRequest(uint64_t bytes, uint64_t alignment);
 
 std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t label);
 
-// Says what `address` is instead: free, inside a block, or foreign. Needs the allocation lock.
-absl::Status NotALiveBlock(const Heap& heap, const char* verb, uint64_t address);
+// Says what `address` is instead: free, inside a block, or foreign. Needs the allocation lock, and
+// lets other threads have it on the way.
+absl::Status NotALiveBlock(const PoolMemory& memory, const char* verb, uint64_t address);
 
 absl::Status UsedAfterFork();
 

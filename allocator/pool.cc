@@ -6,6 +6,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/atomic_file.h"
+#include "allocator/base/format.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
@@ -34,7 +35,7 @@ Pool::Pool(Config config, Hooks hooks)
              config.virtual_memory != nullptr ? config.virtual_memory->page_bytes() : 0, config.history),
       config_(std::move(config)),
       hooks_(std::move(hooks)),
-      streams_(state_, config_.timeline, config_.keep_streams),
+      streams_(state_, config_.timeline, config_.keep_streams, config_.legacy_handles),
       notifier_(hooks_),
       reporter_(state_, config_) {}
 
@@ -42,12 +43,12 @@ absl::Status Pool::Start() {
   if (config_.two_ended) state_.heap.MakeTwoEnded();
   if (config_.debug) debugger_.emplace(state_, config_, streams_);
   state_.Detour(PoolState::kSpecial, config_.two_ended || !streams_.can_wait() || config_.debug || config_.poisons);
-  state_.UpdatePlainTag();
+  state_.UpdateFreeTags();
 
-  const GrowthLimits limits = {config_.limit, config_.headroom};
+  const GrowthLimits limits = {config_.limit, config_.headroom, config_.keeps_to_free};
   if (config_.growth == Growth::kPaged) {
     BFC_ASSIGN_OR_RETURN(
-        grower_, MakePagedGrower(state_, *config_.backing, limits, *config_.virtual_memory, config_.reservation));
+        grower_, MakePagedGrower(state_, *config_.backing, limits, *config_.virtual_memory, *config_.small_pages, config_.reservation));
   } else {
     grower_ = MakeRegionGrower(state_, *config_.backing, limits, config_.growth == Growth::kFixed);
   }
@@ -112,7 +113,7 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (in_child) {
     state_.waiters = 0;
     state_.forked = !survives;
-    state_.UpdatePlainTag();
+    state_.UpdateFreeTags();
     if (!survives) state_.heap.DropSpares();
   }
   state_.lock.Release();
@@ -148,7 +149,7 @@ absl::StatusOr<Pool::BlockInfo> Pool::Describe(const void* block) const {
   const auto address = reinterpret_cast<uint64_t>(block);
   LockHolder hold(state_.lock);
   const ChunkRef ref = state_.heap.FindLive(address);
-  if (ref == kNoChunk) return NotALiveBlock(state_.heap, "look up", address);
+  if (ref == kNoChunk) return NotALiveBlock(state_, "look up", address);
   const Chunk& chunk = state_.heap.chunks()[ref];
   return BlockInfo{chunk.size - chunk.live.padding, chunk.size, chunk.live.id};
 }
@@ -159,6 +160,7 @@ void Pool::ClearStats() {
   state_.frees_when_cleared = state_.frees();
   state_.failures = 0;
   state_.backing_calls = 0;
+  state_.page_moves = 0;
   state_.peak_bytes_in_use = state_.bytes_in_use;
   state_.peak_pool_bytes = state_.pool_bytes;
   state_.largest_alloc_size = 0;
@@ -169,7 +171,8 @@ absl::StatusOr<uint64_t> Pool::Trim() {
   if (debugger_) debugger_->Flush();
   const auto trim = [this]() -> absl::StatusOr<uint64_t> {
     if (streams_.IsAnyCaptureOpen()) return 0;
-    BFC_RETURN_IF_ERROR(streams_.Poll());
+    const StreamOrder::Freeze freeze(streams_);
+    BFC_RETURN_IF_ERROR(streams_.Poll(StreamOrder::Scope::kAll));
     BFC_ASSIGN_OR_RETURN(const bool drained, streams_.Drain());
     return drained ? grower_->Trim() : 0;
   };
@@ -182,6 +185,25 @@ absl::StatusOr<uint64_t> Pool::Trim() {
   return released;
 }
 
+absl::Status Pool::PinPages(const void* block) {
+  if (state_.forked) return UsedAfterFork();
+  const auto address = reinterpret_cast<uint64_t>(block);
+  const std::lock_guard growth_hold(growth_mutex_);
+  LockHolder hold(state_.lock);
+  const ChunkRef ref = state_.heap.FindLive(address);
+  if (ref == kNoChunk) return NotALiveBlock(state_, "pin", address);
+  grower_->pins().Add(address, state_.pages.Around({address, state_.heap.chunks()[ref].size}));
+  return absl::OkStatus();
+}
+
+absl::Status Pool::UnpinPages(const void* block) {
+  if (state_.forked) return UsedAfterFork();
+  const auto address = reinterpret_cast<uint64_t>(block);
+  const std::lock_guard hold(growth_mutex_);
+  if (grower_->pins().Remove(address)) return absl::OkStatus();
+  return absl::InvalidArgumentError(Formatted("cannot unpin %#x: no block at that address was pinned", address));
+}
+
 absl::Status Pool::GrantPeerAccess(int device) {
   if (state_.forked) return UsedAfterFork();
   if (config_.virtual_memory == nullptr) {
@@ -189,7 +211,8 @@ absl::Status Pool::GrantPeerAccess(int device) {
         "only a paged pool needs peer access granted; for regions, use cudaDeviceEnablePeerAccess");
   }
   const std::lock_guard hold(growth_mutex_);
-  return config_.virtual_memory->GrantAccess(device);
+  BFC_RETURN_IF_ERROR(config_.virtual_memory->GrantAccess(device));
+  return config_.small_pages != config_.virtual_memory ? config_.small_pages->GrantAccess(device) : absl::OkStatus();
 }
 
 absl::Status Pool::DumpMemoryMap(const std::string& path) const {

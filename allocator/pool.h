@@ -33,60 +33,60 @@ class Pool {
   static absl::StatusOr<std::unique_ptr<Pool>> Create(const Options& options, Hooks hooks);
   ~Pool();
 
-  // Null unless a backed hole of the common lane fits.
+  // Null unless the best fit is backed and no stream's frees are mixed into the common holes.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment) {
     if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
     const Owner owner = CurrentOwner();
     state_.lock.Acquire();
-    const uint64_t size = AlignUp(bytes, kUnit);
-    const ChunkRef hole = state_.heap.bins(kCommonLane).BestFit(state_.heap.chunks(), size);
-    void* const block = TakeIfReady(kCommonLane, hole, size, bytes, owner, std::nullopt);
+    Heap& heap = state_.heap;
+    const auto [zone, hole, size] = BestCommonFit(bytes);
+    void* block = nullptr;
+    if (ABSL_PREDICT_TRUE(hole != kNoChunk && heap.has_spare() && heap.home().lane() == kCommonLane &&
+                          state_.pages.IsBacked(zone, {heap.chunks()[hole].address, size}))) {
+      block = state_.Admit(heap.TakeFront(zone, hole, size), bytes, owner, std::nullopt);
+    }
     state_.lock.Release();
     return block;
   }
 
   // False unless the block is live and no stream is involved.
   ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFree(void* block) {
+    const auto address = reinterpret_cast<uint64_t>(block);
     state_.lock.Acquire();
-    ChunkRef& link = state_.heap.FindLive(reinterpret_cast<uint64_t>(block));
-    const bool is_plain = state_.heap.chunks()[link].tag == state_.plain_tag;
-    if (ABSL_PREDICT_TRUE(is_plain)) state_.heap.FreeInline(link, kCommonLane, state_.BookFree(link, std::nullopt));
+    Heap& heap = state_.heap;
+    ChunkRef& link = heap.FindLive(address);
+    const bool is_plain = heap.chunks()[link].tag == state_.plain_tag && !state_.IsTidyingDue();
+    if (ABSL_PREDICT_TRUE(is_plain)) {
+      state_.BookFree(link, std::nullopt);
+      heap.FreeToCommon(link, heap.ZoneAt(address));
+    }
     state_.lock.Release();
     return is_plain;
   }
 
-  // The better fit of the stream's own lane and the common one.
+  // Null unless a ready hole fits. The legacy default stream, while it is home, never leaves this function.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) {
-    uint64_t id;
-    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment) || !TryIdentify(stream, id))) return nullptr;
-    const Owner owner = CurrentOwner();
-    const uint64_t size = AlignUp(bytes, kUnit);
-    LockHolder hold(state_.lock);
-    const Chunks chunks = state_.heap.chunks();
-    const Source* source = state_.sources.Find({0, id});
-    const Lane lane = source != nullptr ? source->lane : kCommonLane;
-    const ChunkRef own = lane != kCommonLane ? state_.heap.bins(lane).BestFit(chunks, size) : kNoChunk;
-    if (own == kNoChunk || chunks[own].size != size) {
-      const ChunkRef common = state_.heap.bins(kCommonLane).BestFit(chunks, size);
-      if (own == kNoChunk || chunks[common].size < chunks[own].size) {
-        void* const block = TakeIfReady(kCommonLane, common, size, bytes, owner, stream);
-        if (block != nullptr || own == kNoChunk) return block;
-      }
+    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
+    if (ABSL_PREDICT_TRUE(IsInlineHome(stream))) {
+      const Owner owner = CurrentOwner();
+      state_.lock.Acquire();
+      void* const block = ABSL_PREDICT_TRUE(IsInlineHome(stream)) ? TryTakeAtHome(bytes, owner, stream) : nullptr;
+      state_.lock.Release();
+      if (ABSL_PREDICT_TRUE(block != nullptr)) return block;
     }
-    return TakeIfReady(lane, own, size, bytes, owner, stream);
+    return TryAllocateOnAnyStream(bytes, stream);
   }
 
   // False unless the block is live and not shared, and the stream is known and not capturing.
   ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFree(void* block, Stream stream) {
-    uint64_t id;
-    if (ABSL_PREDICT_FALSE(block == nullptr || !TryIdentify(stream, id))) return false;
-    if (fenced_stream_.load(std::memory_order_relaxed) != id) return TryFreeOn(stream, id, block, nullptr);
-    Fencer& fencer = streams_.fencer();
-    LockHolder fence_hold(fencer.lock());
-    Fencer::Fence fence = fencer.Record(stream).value_or(0);
-    const bool freed = fence != 0 && TryFreeOn(stream, id, block, &fence);
-    fencer.Recycle(fence);
-    return freed;
+    const auto address = reinterpret_cast<uint64_t>(block);
+    if (ABSL_PREDICT_FALSE(!IsInlineHome(stream))) return TryFreeOnAnyStream(address, stream);
+    state_.lock.Acquire();
+    ChunkRef& link = state_.heap.FindLive(address);
+    const bool is_usual = IsUsualOnStream(link) && IsInlineHome(stream);
+    if (ABSL_PREDICT_TRUE(is_usual)) FreeAtHome(link, address, stream);
+    state_.lock.Release();
+    return is_usual;
   }
 
   absl::StatusOr<void*> Allocate(const Ask& ask);
@@ -105,6 +105,8 @@ class Pool {
 
   void ClearStats();
   absl::StatusOr<uint64_t> Trim();
+  absl::Status PinPages(const void* block);
+  absl::Status UnpinPages(const void* block);
   absl::Status GrantPeerAccess(int device);
   absl::Status DumpMemoryMap(const std::string& path) const;
   absl::Status Validate();
@@ -128,51 +130,57 @@ class Pool {
     return any_owner_set.load(std::memory_order_relaxed) ? thread_owner : Owner();
   }
 
-  // Needs the allocation lock. `hole` may be kNoChunk.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TakeIfReady(Lane lane, ChunkRef hole, uint64_t size, uint64_t bytes, Owner owner,
-                                                 std::optional<Stream> stream) {
+  bool IsInlineHome(Stream stream) const { return stream.handle < state_.inline_handles.load(std::memory_order_relaxed); }
+
+  // These need the allocation lock.
+
+  struct Fit {
+    Zone zone;
+    ChunkRef hole;  // May be kNoChunk.
+    uint64_t size;
+  };
+
+  // What FindReadyPlace comes to for a usual request that has only the common holes to search.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE Fit BestCommonFit(uint64_t bytes) const {
+    const Heap& heap = state_.heap;
+    const uint64_t size = AlignUp(bytes, kUnit);
+    const Zone zone = heap.ZoneFor(size);
+    const ChunkRef hole = heap.bins(kCommonLane, zone).BestFit(heap.chunks(), size);
+    return {zone, hole, heap.BlockSize(heap.chunks()[hole].size, size)};
+  }
+
+  // Null unless the best fit is the home stream's own pending memory, which is always backed.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryTakeAtHome(uint64_t bytes, Owner owner, Stream stream) {
     Heap& heap = state_.heap;
-    if (ABSL_PREDICT_FALSE(hole == kNoChunk || !heap.has_spare())) return nullptr;
+    const auto [zone, hole, size] = BestCommonFit(bytes);
     const Chunk& chunk = heap.chunks()[hole];
-    size = heap.BlockSize(chunk.size, size);
-    if (lane == kCommonLane && ABSL_PREDICT_FALSE(chunk.address + size > state_.pages.backed_below()) &&
-        !state_.pages.IsBacked({chunk.address, size})) {
-      return nullptr;
-    }
-    return state_.Admit(heap.Take(lane, hole, size), bytes, owner, stream);
+    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(chunk, chunk.address + size) || !heap.has_spare())) return nullptr;
+    return state_.Admit(heap.TakeFrontAtHome(zone, hole, size), bytes, owner, stream);
   }
 
-  // The full forms ask again, and report any error.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryIdentify(Stream stream, uint64_t& id) {
-    Timeline* const timeline = streams_.fencer().timeline();
-    if (timeline == nullptr || state_.forked) return false;
-    if (const absl::StatusOr<uint64_t> capture = timeline->CaptureId(stream); !capture.ok() || *capture != 0) {
-      return false;
-    }
-    const absl::StatusOr<uint64_t> found = timeline->StreamId(stream);
-    if (found.ok()) id = *found;
-    return found.ok();
+  ABSL_ATTRIBUTE_ALWAYS_INLINE bool IsUsualOnStream(ChunkRef block) const {
+    return (state_.heap.chunks()[block].tag & ~kLaneMask) == state_.stream_tag && !state_.IsTidyingDue();
   }
 
+  // Returns the free's date.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t FreeAtHome(ChunkRef& link, uint64_t address, Stream stream) {
+    const uint64_t date = state_.inline_home->last_free = state_.BookFree(link, stream);
+    state_.heap.FreeAtHome(link, state_.heap.ZoneAt(address), date);
+    return date;
+  }
+
+  // The place of any request that is served without a miss. `own` is the source of its stream, or null.
+  Place FindReadyPlace(const Source* own, Shape shape);
+  // Null on a miss, or if the host has no memory.
+  void* TakeReadyPlace(const Request& request);
+
+  // These take the locks themselves. They leave any error to the full forms, which ask again and report it.
+
+  ABSL_ATTRIBUTE_NOINLINE void* TryAllocateOnAnyStream(uint64_t bytes, Stream stream);
+  ABSL_ATTRIBUTE_NOINLINE bool TryFreeOnAnyStream(uint64_t address, Stream stream);
+  bool TryIdentify(Stream stream, uint64_t& id);
   // With a fence, which needs the fence lock, leaves in its place one to recycle.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeOn(Stream stream, uint64_t id, void* block, Fencer::Fence* fence) {
-    LockHolder hold(state_.lock);
-    ChunkRef& link = state_.heap.FindLive(reinterpret_cast<uint64_t>(block));
-    Source* const source = state_.sources.Find({0, id});
-    if (ABSL_PREDICT_FALSE(source == nullptr || (state_.heap.chunks()[link].tag & ~kLaneMask) != state_.plain_tag)) {
-      return false;
-    }
-    if (ABSL_PREDICT_FALSE(source->kept != (fence == nullptr))) {
-      fenced_stream_.store(source->kept ? kForever : id, std::memory_order_relaxed);
-      return false;
-    }
-    const Lane lane = source->lane;
-    if (lane == kCommonLane) __builtin_unreachable();
-    const uint64_t date = source->last_free = state_.BookFree(link, stream);
-    state_.heap.FreeInline(link, lane, date);
-    if (fence != nullptr) *fence = Fencer::Mark(*source, date, *fence);
-    return true;
-  }
+  bool TryFreeOn(Stream stream, uint64_t id, uint64_t address, Fencer::Fence* fence);
 
   absl::Status Start();
   void PrepareFork();
@@ -184,7 +192,7 @@ class Pool {
   absl::Status FreeChecked(void* block, std::optional<Stream> stream);
   absl::Status FreeUnchecked(void* block, std::optional<Stream> stream);
   absl::Status FreeWithNoStream(uint64_t address);
-  // The end of a free that may have company: waiters to wake, or dead streams to clear out.
+  // The end of a free that may have company: waiters to wake, or lanes and dead streams to clear out.
   absl::Status AfterFree(absl::Status freed);
 
   absl::StatusOr<void*> TakeOrServe(const Request& request);

@@ -1,5 +1,6 @@
 // Allocations and frees that the inline path leaves, and that still need no help from the backing.
 #include <algorithm>
+#include <new>
 
 #include "absl/cleanup/cleanup.h"
 #include "allocator/base/poison.h"
@@ -9,6 +10,84 @@
 #include "allocator/pool.h"
 
 namespace bfc {
+
+// The better fit of the stream's own lane and the common one. On a tie the stream's own wins, since
+// nobody else can use it.
+Place Pool::FindReadyPlace(const Source* own, Shape shape) {
+  Heap& heap = state_.heap;
+  const Zone zone = heap.ZoneFor(shape.size);
+  const auto room = [&heap](Place place) { return heap.chunks()[place.first].size; };
+  const bool has_holes = own != nullptr && heap.lanes()[own->lane].bytes != 0;
+  const Place in_lane = has_holes ? BestHole(heap, own->lane, zone, shape) : Place();
+  if (in_lane && room(in_lane) == shape.size) return in_lane;
+
+  const bool takes_any = heap.home().lane() == kCommonLane || streams_.home().Is(own);
+  const Place common = takes_any ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
+  return (!in_lane || room(common) < room(in_lane)) && state_.IsReady(common) ? common : in_lane;
+}
+
+void* Pool::TakeReadyPlace(const Request& request) {
+  Source* const own = request.stream ? state_.sources.Find(request.key) : nullptr;
+  streams_.home().NoteRequest(request.stream ? std::optional(request.key) : std::nullopt, own);
+  const Place place = FindReadyPlace(own, request.shape);
+  return place && state_.heap.ReserveRecords() ? state_.Admit(state_.heap.Take(place), request) : nullptr;
+}
+
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryIdentify(Stream stream, uint64_t& id) {
+  Timeline* const timeline = streams_.fencer().timeline();
+  if (timeline == nullptr || state_.forked) return false;
+  if (const absl::StatusOr<uint64_t> capture = timeline->CaptureId(stream); !capture.ok() || *capture != 0) {
+    return false;
+  }
+  const absl::StatusOr<uint64_t> found = timeline->StreamId(stream);
+  if (found.ok()) id = *found;
+  return found.ok();
+}
+
+void* Pool::TryAllocateOnAnyStream(uint64_t bytes, Stream stream) try {
+  uint64_t id;
+  if (!TryIdentify(stream, id)) return nullptr;
+  const Owner owner = CurrentOwner();
+  const StreamKey key = {0, id};
+  LockHolder hold(state_.lock);
+  if (state_.inline_home != nullptr && state_.inline_home->key == key) {
+    if (void* const block = TryTakeAtHome(bytes, owner, stream)) return block;
+  }
+  return TakeReadyPlace({.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeOn(Stream stream, uint64_t id, uint64_t address,
+                                                         Fencer::Fence* fence) {
+  LockHolder hold(state_.lock);
+  ChunkRef& link = state_.heap.FindLive(address);
+  Source* const source = state_.sources.Find({0, id});
+  if (source == nullptr || !IsUsualOnStream(link)) return false;
+  if (source->kept != (fence == nullptr)) {
+    fenced_stream_.store(source->kept ? kForever : id, std::memory_order_relaxed);
+    return false;
+  }
+  streams_.home().NoteFree(*source);
+  const uint64_t date = source == state_.inline_home ? FreeAtHome(link, address, stream)
+                                                     : source->last_free = state_.Discharge(link, source->lane, stream);
+  if (fence != nullptr) *fence = Fencer::Mark(*source, date, *fence);
+  return true;
+}
+
+bool Pool::TryFreeOnAnyStream(uint64_t address, Stream stream) try {
+  uint64_t id;
+  if (address == 0 || !TryIdentify(stream, id)) return false;
+  if (fenced_stream_.load(std::memory_order_relaxed) != id) return TryFreeOn(stream, id, address, nullptr);
+  Fencer& fencer = streams_.fencer();
+  LockHolder fence_hold(fencer.lock());
+  Fencer::Fence fence = fencer.Record(stream).value_or(0);
+  const bool freed = fence != 0 && TryFreeOn(stream, id, address, &fence);
+  fencer.Recycle(fence);
+  return freed;
+} catch (const std::bad_alloc&) {
+  return false;
+}
 
 absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
   BFC_RETURN_IF_ERROR(CheckRequest(ask.bytes, ask.alignment));
@@ -36,15 +115,8 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
 
 absl::StatusOr<void*> Pool::TakeOrServe(const Request& request) {
   if (!request.in_capture() && (state_.detours & PoolState::kQueueing) == 0) {
-    Heap& heap = state_.heap;
     LockHolder hold(state_.lock);
-    if (!heap.ReserveRecords()) return NoHostMemory();
-    const Source* source = request.stream ? state_.sources.Find(request.key) : nullptr;
-    for (const Lane lane : {source != nullptr ? source->lane : kCommonLane, kCommonLane}) {
-      const Place place = BestHole(heap, lane, request.shape);
-      if (state_.IsReady(place)) return state_.Admit(heap.Commit(heap.Claim(place), lane), request);
-      if (lane == kCommonLane) break;
-    }
+    if (void* const block = TakeReadyPlace(request)) return block;
   }
   return Serve(request);
 }
@@ -75,8 +147,13 @@ absl::Status Pool::FreeChecked(void* block, std::optional<Stream> stream) {
 absl::Status Pool::FreeUnchecked(void* block, std::optional<Stream> stream) {
   const auto address = reinterpret_cast<uint64_t>(block);
   if (!stream) return FreeWithNoStream(address);
-  // The last try may only have had the wrong hint.
+  // The inline free gives up when fenced_stream_ is stale. It has refreshed it, so try once more.
   if (TryFree(block, *stream)) return absl::OkStatus();
+  // Saying what else an address is takes a while, and is better done before the fence lock is held.
+  {
+    LockHolder hold(state_.lock);
+    if (state_.heap.FindLive(address) == kNoChunk) return NotALiveBlock(state_, "free", address);
+  }
   BFC_ASSIGN_OR_RETURN(const StreamKey key, streams_.fencer().Identify(*stream));
   return AfterFree(streams_.Free(address, stream, key));
 }
@@ -86,13 +163,13 @@ absl::Status Pool::FreeWithNoStream(uint64_t address) {
   {
     LockHolder hold(state_.lock);
     ChunkRef& link = state_.heap.FindLive(address);
-    if (link == kNoChunk) return NotALiveBlock(state_.heap, "free", address);
+    if (link == kNoChunk) return NotALiveBlock(state_, "free", address);
     // A child's destructors free what it inherited. Nothing will be handed out again, so no order matters.
     if (state_.forked) return absl::OkStatus();
     involves_streams = state_.heap.chunks()[link].tag != kLiveTag;
     if (!involves_streams) {
       state_.Discharge(link, kCommonLane, std::nullopt);
-      if (state_.waiters == 0) return absl::OkStatus();
+      if (state_.waiters == 0 && !state_.IsTidyingDue()) return absl::OkStatus();
     }
   }
   return AfterFree(involves_streams ? streams_.Free(address, std::nullopt, {}) : absl::OkStatus());
@@ -101,16 +178,20 @@ absl::Status Pool::FreeWithNoStream(uint64_t address) {
 absl::Status Pool::AfterFree(absl::Status freed) {
   bool has_waiters;
   bool is_crowded;
+  bool is_due;
   {
     LockHolder hold(state_.lock);
     has_waiters = state_.waiters != 0;
     is_crowded = state_.sources.is_crowded();
+    is_due = state_.IsTidyingDue();
+    if (is_due) streams_.RescheduleTidying();
   }
   if (has_waiters) room_.Notify();
-  if (is_crowded) {
+  if (is_crowded || is_due) {
     // Only housekeeping: a thread that holds the mutex will do it, and the next miss meets any error.
     const std::unique_lock hold(growth_mutex_, std::try_to_lock);
-    if (hold.owns_lock()) OrNoHostMemory([this] { return streams_.Poll(); }).IgnoreError();
+    const auto scope = is_crowded ? StreamOrder::Scope::kAll : StreamOrder::Scope::kQuiet;
+    if (hold.owns_lock()) OrNoHostMemory([&] { return streams_.Poll(scope); }).IgnoreError();
   }
   return freed;
 }

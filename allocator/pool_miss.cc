@@ -51,7 +51,7 @@ class Waiter {
   void Change(int by) {
     LockHolder hold(state_.lock);
     state_.waiters += by;
-    state_.UpdatePlainTag();
+    state_.UpdateFreeTags();
   }
 
   PoolState& state_;

@@ -6,6 +6,7 @@
 #ifndef BFC_ALLOCATOR_POOL_STATE_H_
 #define BFC_ALLOCATOR_POOL_STATE_H_
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -82,8 +83,15 @@ struct PoolState : PoolMemory {
   uint64_t Discharge(ChunkRef& link, Lane lane, std::optional<Stream> stream) {
     const uint64_t date = BookFree(link, stream);
     heap.Free(link, lane, date);
+    if (heap.lanes().may_hold_any()) ScheduleTidying();
     return date;
   }
+
+  // A pool that never misses would never look at its lanes, so while they hold anything a free leaves
+  // the inline path now and then to do that.
+  static constexpr uint64_t kActionsPerTidying = 256;
+  void ScheduleTidying() { tidy_at = std::min(tidy_at, ring.actions() + kActionsPerTidying); }
+  bool IsTidyingDue() const { return ring.actions() >= tidy_at; }
 
   ABSL_ATTRIBUTE_NOINLINE void Trace(const Chunk& block, uint64_t flags, Stream stream) {
     actions->Put(ring.actions(), {Ticks(), block.address, block.size | flags, block.step, stream.handle,
@@ -92,8 +100,12 @@ struct PoolState : PoolMemory {
 
   // Makes a claimed, finished hole free for everyone.
   void Retire(Place hole) {
-    if (retirement_log.is_on()) retirement_log.Add(Note::Now(Note::Kind::kRetired, hole.size, hole.address));
+    TraceRetirement(hole.address, hole.size);
     heap.Retire(hole);
+  }
+
+  void TraceRetirement(uint64_t address, uint64_t bytes) {
+    if (retirement_log.is_on()) retirement_log.Add(Note::Now(Note::Kind::kRetired, bytes, address));
   }
 
   // Reasons for allocations to leave the inline path.
@@ -104,16 +116,16 @@ struct PoolState : PoolMemory {
   // Needs no lock.
   void Detour(uint32_t reason, bool on) { on ? detours |= reason : detours &= ~reason; }
 
-  void UpdatePlainTag() { plain_tag = waiters == 0 && !forked && (detours & kSpecial) == 0 ? kLiveTag : kEdgeTag; }
+  void UpdateFreeTags() {
+    stream_tag = waiters == 0 && !forked && (detours & kSpecial) == 0 ? kLiveTag : kEdgeTag;
+    plain_tag = heap.home().lane() == kCommonLane ? stream_tag : kEdgeTag;
+  }
 
   // Needs no lock. 0 turns it off.
   void SampleStacks(uint64_t interval) {
     stack_interval = interval;
     Detour(kSampling, interval != 0);
   }
-
-  // The place can be handed out as it is.
-  bool IsReady(Place place) const { return place && pages.IsBacked({place.address, place.size}); }
 
   uint64_t frees() const { return ring.actions() - allocs; }
 
@@ -125,9 +137,16 @@ struct PoolState : PoolMemory {
   EventRing<Action>* actions = nullptr;  // Null unless a trace is running.
   std::atomic<uint32_t> detours = 0;     // Needs no lock.
 
-  // The tag of a block whose free needs no more than the hot path. While every free needs more, as
-  // when requests are waiting for room, it is one that no block has, which spares the hot path a test.
+  // The tag, less its lane on a stream, of a block whose free needs no more than the hot path. While
+  // every free needs more, as when requests are waiting for room, it is one that no block has, which
+  // spares the hot path a test.
   uint32_t plain_tag = kLiveTag;
+  uint32_t stream_tag = kLiveTag;
+  uint64_t tidy_at = kForever;
+  // The home stream, while the common holes are all that it has to search. Otherwise null.
+  Source* inline_home = nullptr;
+  // The handles below this name that stream. Read without the lock, it is only a hint.
+  std::atomic<uint64_t> inline_handles = 0;
   uint32_t waiters = 0;
   // In a forked child whose backing cannot be used there. Set before the child has a second thread.
   bool forked = false;

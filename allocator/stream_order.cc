@@ -49,6 +49,7 @@ absl::Status StreamOrder::FollowLocked(Stream stream, StreamKey key) {
   LockHolder hold(state_.lock);
   state_.heap.OpenLane(state_.sources.last_lane() + 1);
   state_.sources.Add(key, stream, false, std::move(capture));
+  may_have_open_capture_ = true;
   return absl::OkStatus();
 }
 
@@ -105,7 +106,7 @@ absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, S
   {
     LockHolder hold(state_.lock);
     const ChunkRef ref = heap.FindLive(address);
-    if (ref == kNoChunk) return NotALiveBlock(heap, "free", address);
+    if (ref == kNoChunk) return NotALiveBlock(state_, "free", address);
     sources = SourcesOfFree(heap.chunks()[ref], stream, key);
   }
 
@@ -128,8 +129,9 @@ absl::Status StreamOrder::Free(uint64_t address, std::optional<Stream> stream, S
   }
 
   LockHolder hold(state_.lock);
+  if (stream && sources.size() == 1) home_.NoteFree(*sources.front());
   ChunkRef& link = heap.FindLive(address);
-  if (link == kNoChunk) return NotALiveBlock(heap, "free", address);
+  if (link == kNoChunk) return NotALiveBlock(state_, "free", address);
   const Chunk& block = heap.chunks()[link];
   Source* const origin = stream ? nullptr : UnfinishedOrigin(block);
   if (origin != nullptr) Include(sources, *origin);
@@ -159,7 +161,7 @@ absl::Status StreamOrder::AddUse(uint64_t address, Stream stream) {
   if (key.capture != 0) BFC_RETURN_IF_ERROR(Follow(stream, key));
   LockHolder hold(state_.lock);
   const ChunkRef ref = state_.heap.FindLive(address);
-  if (ref == kNoChunk) return NotALiveBlock(state_.heap, "record a stream on", address);
+  if (ref == kNoChunk) return NotALiveBlock(state_, "record a stream on", address);
   state_.sources.AddUse(address, SourceFor(stream, key));
   state_.heap.chunks()[ref].tag |= kSharedTag;
   return absl::OkStatus();
@@ -192,6 +194,7 @@ absl::Status StreamOrder::Forget(Stream stream) {
   if (Source* source = state_.sources.Find(key)) {
     fence = Fencer::Mark(*source, kForever, fence);
     state_.sources.Forget(*source);
+    if (home_.Is(source)) home_.Divide();
   }
   return absl::OkStatus();
 }

@@ -2,7 +2,8 @@
 //
 // A free goes into the lane of the sources that may still touch the block. Its own stream can take
 // from that lane at once. Anyone else gets the memory after Poll finds the wait over, behind a
-// device-side wait (Borrow), or after the host has blocked (Drain).
+// device-side wait (Borrow), or after the host has blocked (Drain). The same holds for the frees of
+// the home stream, which wait inside the common holes.
 //
 // Thread-safe. Callers hold neither the fence lock nor the allocation lock.
 #ifndef BFC_ALLOCATOR_STREAM_ORDER_H_
@@ -14,6 +15,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "allocator/home_stream.h"
 #include "allocator/pool_state.h"
 #include "allocator/streams/fencer.h"
 
@@ -21,13 +23,16 @@ namespace bfc {
 
 class StreamOrder {
  public:
-  StreamOrder(PoolState& state, std::shared_ptr<Timeline> timeline, bool keep_streams)
+  StreamOrder(PoolState& state, std::shared_ptr<Timeline> timeline, bool keep_streams, uint64_t legacy_handles)
       : state_(state),
         fencer_(std::move(timeline)),
         can_wait_(fencer_.timeline() == nullptr || fencer_.timeline()->can_wait()),
-        keep_streams_(keep_streams) {}
+        keep_streams_(keep_streams),
+        // Frees that merge share the later one's wait, and where nothing can hurry a wait that is not allowed.
+        home_(state, /*enabled=*/can_wait_, legacy_handles) {}
 
   Fencer& fencer() { return fencer_; }
+  HomeStream& home() { return home_; }
   // If false, no stream is kept, no lane is awaitable, and only Poll ends a free.
   bool can_wait() const { return can_wait_; }
 
@@ -37,19 +42,46 @@ class StreamOrder {
   absl::Status Keep(Stream stream);
   absl::Status Forget(Stream stream);
   bool IsAnyCaptureOpen();
+  // For a caller that is about to tidy. Needs the allocation lock.
+  void RescheduleTidying();
 
   // The rest needs the growth mutex, or a pool that nobody else is using.
+
+  // Keeps the home stream as it is, for as long as it lives; see HomeStream::Freeze.
+  class Freeze {
+   public:
+    explicit Freeze(StreamOrder& streams) : streams_(streams) { Set(true); }
+    ~Freeze() { Set(false); }
+
+    Freeze(const Freeze&) = delete;
+    Freeze& operator=(const Freeze&) = delete;
+
+   private:
+    void Set(bool frozen) {
+      LockHolder hold(streams_.state_.lock);
+      streams_.home_.Freeze(frozen);
+    }
+
+    StreamOrder& streams_;
+  };
+
+  // Which lanes a call looks at. Only kAll takes longer with more streams or more pending frees.
+  enum class Scope {
+    kQuiet,  // A few, in turn, and of their streams only those that have not freed for a while.
+    kSome,   // A few, in turn.
+    kAll,
+  };
 
   // Makes sure that there is a source for a request's capture.
   absl::Status Follow(Stream stream, StreamKey key);
   // Moves frees that are over to the common lane. Never blocks, and is safe during a capture.
-  absl::Status Poll();
+  absl::Status Poll(Scope scope);
   // The lanes that a stream could wait for, sorted. Unlike the other methods, needs the allocation lock.
-  std::vector<Lane> AwaitableLanes() const;
+  std::vector<Lane> AwaitableLanes(Scope scope);
   // Makes the request's stream wait for every free in a claimed place, and then commits the place.
   // Returns null, with the place still claimed, if some free has no fence.
   absl::StatusOr<void*> Borrow(const Request& request, Place claimed);
-  // Blocks until all frees but those of graphs are over. Returns false if a capture forbids that.
+  // Blocks until all frees but those of graphs are over. Returns false if a capture forbids that. Needs a Freeze.
   absl::StatusOr<bool> Drain();
   // Blocks until no work can touch any of the pool. Returns false if a capture forbids that.
   bool AwaitEverything();
@@ -64,9 +96,10 @@ class StreamOrder {
   Source& SourceFor(Stream stream, StreamKey key);
   Source& Stranger();
   void NoteDates(const Chunk& piece, Dates& dates) const;
+  Dates SourcesToPoll(const std::vector<Lane>& lanes, Scope scope) const;
   SourceSet SourcesOfFree(const Chunk& block, std::optional<Stream> stream, StreamKey key);
   Source* UnfinishedOrigin(const Chunk& block) const;
-  void RetireFinished();
+  void RetireFinished(const std::vector<Lane>& lanes, Scope scope);
 
   // These need the fence lock.
   absl::Status MakeRoomForMark(Source& source);
@@ -81,6 +114,8 @@ class StreamOrder {
   Fencer fencer_;
   const bool can_wait_;
   const bool keep_streams_;
+  HomeStream home_;
+  bool may_have_open_capture_ = false;  // Under the fence lock.
 };
 
 }  // namespace bfc

@@ -9,41 +9,58 @@
 namespace bfc {
 namespace {
 
-// Claims each of a lane's holes that was freed by `date`. Even if it throws, all in `claimed` are claimed.
-void ClaimHoles(Heap& heap, Lane lane, uint64_t date, std::vector<Place>& claimed) {
-  const Chunks chunks = heap.chunks();
-  const Bins& bins = heap.bins(lane);
-  const size_t first = claimed.size();
-  const absl::Cleanup claim = [&] {
-    for (size_t i = first; i < claimed.size(); ++i) heap.Claim(claimed[i]);
-  };
-  for (ChunkRef ref = bins.First(chunks); ref != kNoChunk; ref = bins.Next(chunks, ref)) {
-    if (chunks[ref].action <= date) claimed.push_back({ref, chunks[ref].address, chunks[ref].size});
-  }
-}
+constexpr size_t kLanesPerTurn = 16;
+
+size_t MostLanes(StreamOrder::Scope scope) { return scope == StreamOrder::Scope::kAll ? SIZE_MAX : kLanesPerTurn; }
 
 }  // namespace
 
-void StreamOrder::RetireFinished() {
-  std::vector<Place> finished;
-  const absl::Cleanup retire = [&] {
-    for (const Place& hole : finished) state_.Retire(hole);
+void StreamOrder::RescheduleTidying() {
+  const Heap& heap = state_.heap;
+  state_.tidy_at = kForever;
+  if (heap.lanes().may_hold_any() || (home_.source() != nullptr && !heap.is_united())) state_.ScheduleTidying();
+}
+
+StreamOrder::Dates StreamOrder::SourcesToPoll(const std::vector<Lane>& lanes, Scope scope) const {
+  Dates dates;
+  const auto add = [&](Source* source) {
+    // An active stream reuses its own frees, and a fence for it would be wasted.
+    const bool is_quiet = source->last_free + PoolState::kActionsPerTidying <= state_.ring.actions();
+    if (is_quiet || scope != Scope::kQuiet) dates.emplace_back(source, source->last_free);
   };
-  for (Lane lane = 1; lane <= state_.sources.last_lane(); ++lane) {
-    if (state_.heap.lane_bytes(lane) == 0) continue;
-    ClaimHoles(state_.heap, lane, state_.sources.Completed(lane), finished);
-    if (!state_.sources.WaitsForGraph(lane)) state_.heap.Seal(lane, state_.ring.actions());
+  for (const Lane lane : lanes) std::ranges::for_each(state_.sources.SourcesOf(lane), add);
+  if (home_.source() != nullptr && !state_.heap.is_united()) add(home_.source());
+  // The others hold no memory, but may hold fences.
+  if (scope != Scope::kQuiet && state_.sources.sources().size() <= MostLanes(scope)) {
+    for (const auto& source : state_.sources.sources()) {
+      if (!home_.Is(source.get())) add(source.get());
+    }
+  }
+  std::ranges::sort(dates, {}, [](const auto& date) { return date.first->lane; });
+  dates.erase(std::unique(dates.begin(), dates.end()), dates.end());
+  return dates;
+}
+
+void StreamOrder::RetireFinished(const std::vector<Lane>& lanes, Scope scope) {
+  home_.SettleIfFinished(/*stay_home=*/false);
+  if (scope == Scope::kQuiet) home_.SeparateSome();
+  for (const Lane lane : lanes) {
+    state_.heap.ClaimFreedBy(lane, state_.sources.Completed(lane), scope == Scope::kAll,
+                             [this](Place hole) { state_.Retire(hole); });
+    if (scope != Scope::kQuiet && !state_.sources.WaitsForGraph(lane)) state_.heap.Seal(lane, state_.ring.actions());
   }
 }
 
-absl::Status StreamOrder::Poll() {
+absl::Status StreamOrder::Poll(Scope scope) {
   LockHolder fence_hold(fencer_.lock());
+  std::vector<Lane> lanes;
   Dates dates;
   {
     LockHolder hold(state_.lock);
-    for (const auto& source : state_.sources.sources()) dates.emplace_back(source.get(), source->last_free);
+    if (state_.sources.sources().empty()) return absl::OkStatus();
+    lanes = state_.heap.TakeTurns(MostLanes(scope));
+    dates = SourcesToPoll(lanes, scope);
   }
-  if (dates.empty()) return absl::OkStatus();
 
   for (const auto& [source, last_free] : dates) {
     uint64_t completed = source->completed;
@@ -60,8 +77,11 @@ absl::Status StreamOrder::Poll() {
   std::vector<std::unique_ptr<Source>> dropped;
   {
     LockHolder hold(state_.lock);
-    RetireFinished();
-    dropped = state_.sources.Prune([this](Lane lane) { return state_.heap.lane_bytes(lane) == 0; });
+    RetireFinished(lanes, scope);
+    if (scope != Scope::kQuiet && state_.sources.lanes_in_use() <= MostLanes(scope)) {
+      dropped = state_.sources.Prune(
+          [&heap = state_.heap](Lane lane) { return heap.lanes()[lane].bytes == 0 && lane != heap.home().lane(); });
+    }
   }
   for (const auto& source : dropped) fencer_.DiscardMarks(*source);
   return absl::OkStatus();
@@ -69,6 +89,7 @@ absl::Status StreamOrder::Poll() {
 
 bool StreamOrder::IsAnyCaptureOpen() {
   LockHolder fence_hold(fencer_.lock());
+  if (!may_have_open_capture_) return false;
   // The fence lock keeps sources from going, and new ones come last.
   const auto source_at = [this](size_t index) {
     LockHolder hold(state_.lock);
@@ -79,23 +100,30 @@ bool StreamOrder::IsAnyCaptureOpen() {
     if (source->capture->IsOpen()) return true;
     source->capture_ended = true;
   }
+  may_have_open_capture_ = false;
   return false;
 }
 
-std::vector<Lane> StreamOrder::AwaitableLanes() const {
-  std::vector<Lane> lanes;
-  for (Lane lane = 1; can_wait_ && lane <= state_.sources.last_lane(); ++lane) {
-    if (state_.heap.lane_bytes(lane) != 0 && !state_.sources.WaitsForGraph(lane)) lanes.push_back(lane);
+std::vector<Lane> StreamOrder::AwaitableLanes(Scope scope) {
+  if (!can_wait_) return {};
+  std::vector<Lane> lanes = state_.heap.TakeTurns(MostLanes(scope));
+  std::erase_if(lanes, [this](Lane lane) { return state_.sources.WaitsForGraph(lane); });
+  const HomeFrees& home = state_.heap.home();
+  if (home.bytes() != 0 && !std::ranges::binary_search(lanes, home.lane())) {
+    lanes.insert(std::ranges::lower_bound(lanes, home.lane()), home.lane());
   }
   return lanes;
 }
 
 void StreamOrder::NoteDates(const Chunk& piece, Dates& dates) const {
-  for (Source* source : state_.sources.SourcesOf(piece.lane())) {
-    if (source->completed >= piece.action) continue;
+  const HomeFrees& home = state_.heap.home();
+  const bool is_mixed = piece.lane() == kCommonLane && home.HasPending(state_.heap.chunks(), piece);
+  const uint64_t freed = is_mixed ? home.latest() : piece.action;
+  for (Source* source : state_.sources.SourcesOf(is_mixed ? home.lane() : piece.lane())) {
+    if (source->completed >= freed) continue;
     auto entry = std::find_if(dates.begin(), dates.end(), [source](const auto& date) { return date.first == source; });
     if (entry == dates.end()) entry = dates.insert(entry, {source, 0});
-    entry->second = std::max(entry->second, piece.action);
+    entry->second = std::max(entry->second, freed);
   }
 }
 
@@ -165,25 +193,41 @@ absl::StatusOr<bool> StreamOrder::Await(const Dates& dates) {
 }
 
 absl::StatusOr<bool> StreamOrder::Drain() {
-  // The holes are claimed first. Otherwise a busy stream could keep merging new frees into them,
-  // and their wait would never end.
-  std::vector<Place> holes;
+  // The holes are claimed and the heap is divided first. Otherwise a busy stream could keep merging new
+  // frees into them, and their wait would never end.
+  std::vector<Place> holes(1);  // The last is room for the next, so that a claimed hole is never lost.
   Dates dates;
+  bool was_united = false;
   bool finished = false;
   const absl::Cleanup put_back = [&] {
     LockHolder hold(state_.lock);
-    for (const Place& hole : holes) finished ? state_.Retire(hole) : state_.heap.Abandon(hole);
+    for (const Place& hole : holes) {
+      if (hole) finished ? state_.Retire(hole) : state_.heap.Abandon(hole);
+    }
+    home_.SettleIfFinished(/*stay_home=*/was_united);
+    if (was_united) home_.Reunite();
   };
   {
     LockHolder hold(state_.lock);
-    for (const Lane lane : AwaitableLanes()) ClaimHoles(state_.heap, lane, kForever, holes);
-    for (const Place& hole : holes) NoteDates(state_.heap.chunks()[hole.first], dates);
+    was_united = state_.heap.is_united();
+    home_.Divide();
+    if (const HomeFrees& mixed = state_.heap.home(); mixed.bytes() != 0 && home_.source()->completed < mixed.latest()) {
+      dates.emplace_back(home_.source(), mixed.latest());
+    }
+    for (const Lane lane : AwaitableLanes(Scope::kAll)) {
+      state_.heap.ClaimFreedBy(lane, kForever, /*thorough=*/true, [&](Place hole) {
+        holes.back() = hole;
+        holes.emplace_back();
+        NoteDates(state_.heap.chunks()[hole.first], dates);
+      });
+    }
   }
   BFC_ASSIGN_OR_RETURN(finished, Await(dates));
   return finished;
 }
 
 bool StreamOrder::AwaitEverything() {
+  const Freeze freeze(*this);
   const absl::StatusOr<bool> drained = OrNoHostMemory([this] { return Drain(); });
   if (drained.ok() && !*drained) return false;
   // No fence is behind a graph's launches or a live block's work, and Drain leaves the frees that wait

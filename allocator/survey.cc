@@ -35,22 +35,42 @@ void CopyCounters(const PoolState& state, MapHeader& header) {
   header.action_count = state.ring.actions();
   header.num_allocs = state.allocs - state.allocs_when_cleared;
   header.peak_bytes_in_use = state.peak_bytes_in_use;
+  header.page_moves = state.page_moves;
+  header.small_zone = state.pages.small_zone();
+  if (header.small_zone.bytes != 0) header.small_page_bytes = state.pages.PageBytesAt(header.small_zone.address);
   header.peak_pool_bytes = state.peak_pool_bytes;
   header.largest_alloc_size = state.largest_alloc_size;
 }
 
+uint64_t FreeBytes(const PoolState& state) { return state.pool_bytes - state.bytes_in_use - state.heap.pending_bytes(); }
+
+// Needs the allocation lock, and lets other threads have it on the way, so it comes before any counter is read.
 uint64_t LargestFreeBlock(const PoolState& state) {
-  if (state.heap.ends() != nullptr)
-    return std::max(LargestHoleOfEnd(state.heap, false), LargestHoleOfEnd(state.heap, true));
-  const Chunks chunks = state.heap.chunks();
-  const Bins& bins = state.heap.bins(kCommonLane);
+  const Heap& heap = state.heap;
+  const Ends* const ends = heap.ends();
   uint64_t largest = 0;
-  for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size > largest;
-       ref = bins.Previous(chunks, ref)) {
-    state.pages.ForEachRun({chunks[ref].address, chunks[ref].size}, true,
-                           [&largest](AddressRange run) { largest = std::max(largest, run.bytes); });
+  uint64_t unseen = FreeBytes(state);
+  const auto measure = [&](HomeFrees::Part part) {
+    if (part.date != 0) return true;
+    state.pages.ForEachRun({part.address, part.size}, true, [&](AddressRange run) {
+      largest = std::max(largest, run.bytes);
+      unseen = Excess(unseen, run.bytes);
+    });
+    return true;
+  };
+  const auto scan = [&](const Bins& bins) {
+    ScanDown(heap, bins, state.pause(), [&](ChunkRef ref) {
+      if (std::min(heap.chunks()[ref].size, unseen) <= largest) return false;
+      heap.home().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
+      return true;
+    });
+  };
+  for (const Zone zone : {kMainZone, kSmallZone}) scan(heap.bins(kCommonLane, zone));
+  if (ends != nullptr) {
+    scan(ends->gap);
+    scan(ends->upper);
   }
-  return largest;
+  return std::min(largest, FreeBytes(state));
 }
 
 // The heap as it was at one moment.
@@ -58,6 +78,7 @@ struct HeapCopy {
   MappedBuffer records;
   std::vector<ChunkRef> regions;
   PageTable pages{0};
+  HomeFrees home;
   std::vector<ChunkState> lane_states;
   uint64_t record_count = 0;
 };
@@ -77,6 +98,7 @@ void CopyHeap(const PoolState& state, HeapCopy& copy, MapHeader& header) {
     copy.record_count = needed / sizeof(Chunk);
     copy.regions = state.heap.regions();
     copy.pages = state.pages;
+    copy.home = state.heap.home();
     copy.lane_states = {ChunkState::kFree};
     for (Lane lane = 1; lane <= state.sources.last_lane(); ++lane) {
       copy.lane_states.push_back(state.sources.WaitsForGraph(lane) ? ChunkState::kGraphHeld : ChunkState::kPending);
@@ -118,13 +140,18 @@ class MapBuilder {
     return entry->second;
   }
 
-  // Address space with no memory behind it is not a chunk.
   void AddHole(const Chunk& hole) {
-    copy_.pages.ForEachRun({hole.address, hole.size}, true, [&](AddressRange run) {
-      map_.chunks.push_back({.address = run.address,
-                             .size = run.bytes,
-                             .action_count = hole.lane() == kCommonLane ? 0 : hole.action,
-                             .state = copy_.lane_states[hole.lane()]});
+    if (hole.lane() != kCommonLane) return AddPart({hole.address, hole.size, hole.action}, copy_.lane_states[hole.lane()]);
+    copy_.home.ForEachPart(Chunks(copy_.records.data()), hole, [this](HomeFrees::Part part) {
+      AddPart(part, part.date == 0 ? ChunkState::kFree : ChunkState::kPending);
+      return true;
+    });
+  }
+
+  // Address space with no memory behind it is not a chunk.
+  void AddPart(HomeFrees::Part part, ChunkState state) {
+    copy_.pages.ForEachRun({part.address, part.size}, true, [&](AddressRange run) {
+      map_.chunks.push_back({.address = run.address, .size = run.bytes, .action_count = part.date, .state = state});
     });
   }
 
@@ -152,19 +179,22 @@ MemoryMap TakeMap(const PoolState& state, const Config& config) {
 Usage TakeUsage(const PoolState& state, const Config& config, MapHeader& header) {
   DescribeSetting(state, config, header);
   LockHolder hold(state.lock);
+  Usage usage;
+  usage.largest_free_bytes = LargestFreeBlock(state);
   CopyCounters(state, header);
-  Usage usage{.bytes_in_use = state.bytes_in_use};
+  usage.bytes_in_use = state.bytes_in_use;
+  usage.pending_bytes = state.heap.home().bytes();
   for (Lane lane = 1; lane <= state.sources.last_lane(); ++lane) {
-    (state.sources.WaitsForGraph(lane) ? usage.graph_bytes : usage.pending_bytes) += state.heap.lane_bytes(lane);
+    (state.sources.WaitsForGraph(lane) ? usage.graph_bytes : usage.pending_bytes) += state.heap.lanes()[lane].bytes;
   }
   usage.free_bytes = state.pool_bytes - usage.pool_bytes();
-  usage.largest_free_bytes = LargestFreeBlock(state);
   usage.chunks_in_use = state.allocs - state.frees();
   return usage;
 }
 
 Stats TakeStats(const PoolState& state, const Config& config) {
   LockHolder hold(state.lock);
+  const uint64_t largest_free_block = LargestFreeBlock(state);
   return {
       .num_allocs = state.allocs - state.allocs_when_cleared,
       .num_frees = state.frees() - state.frees_when_cleared,
@@ -177,10 +207,11 @@ Stats TakeStats(const PoolState& state, const Config& config) {
       .bytes_in_use = state.bytes_in_use,
       .pending_bytes = state.heap.pending_bytes(),
       .pool_bytes = state.pool_bytes,
-      .largest_free_block_bytes = LargestFreeBlock(state),
+      .largest_free_block_bytes = largest_free_block,
       .bytes_limit = config.limit,
       .bookkeeping_bytes =
           sizeof(state) + state.heap.bookkeeping_bytes() + state.pages.bookkeeping_bytes() + state.ring.bytes(),
+      .num_page_moves = state.page_moves,
   };
 }
 
@@ -197,7 +228,15 @@ absl::Status ValidateState(const PoolState& state, const Config& config) {
     backed += state.pages.CountBytes({chunks[edge].address, chunks[edge].size}, true);
     for (ChunkRef ref = chunks[edge].next; ref != edge; ref = chunks[ref].next) {
       const Chunk& chunk = chunks[ref];
-      if (chunk.tag == kCommonLane) continue;
+      if (chunk.tag == kCommonLane) {
+        bool is_backed = true;
+        state.heap.home().ForEachPart(chunks, chunk, [&](HomeFrees::Part part) {
+          is_backed = part.date == 0 || state.pages.IsBacked({part.address, part.size});
+          return is_backed;
+        });
+        if (!is_backed) return absl::InternalError("a pending free has lost a page");
+        continue;
+      }
       if ((chunk.tag & kClaimedTag) != 0 && !config.debug)
         return absl::InternalError("a hole was set aside and never put back");
       if (!state.pages.IsBacked({chunk.address, chunk.size})) return absl::InternalError("a block has lost a page");

@@ -1,7 +1,6 @@
 // The C ABI. A bfc_allocator is a Pool, so that the hot path is inlined here with no call in between.
 #include <algorithm>
 #include <cstring>
-#include <new>
 #include <string>
 
 #include "allocator/adapters/c_errors.h"
@@ -30,25 +29,16 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline void* Allocate(bfc_allocator* allocator, siz
   return AllocateInFull(allocator, bytes, alignment, may_fail, __builtin_return_address(0), nullptr);
 }
 
-// Runs a stream's Try form. Should it throw, the full form comes next and reports the cause.
-template <typename Work>
-ABSL_ATTRIBUTE_ALWAYS_INLINE inline auto TryOnStream(bfc_allocator* allocator, Work work)
-    -> decltype(work(*ToPool(allocator))) {
-  try {
-    if (allocator != nullptr) return work(*ToPool(allocator));
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
-  }
-  return {};
-}
-
-void* TryAllocateOn(bfc_allocator* allocator, size_t bytes, size_t alignment, Stream stream) {
-  return TryOnStream(allocator, [=](Pool& pool) { return pool.TryAllocate(bytes, alignment, stream); });
+ABSL_ATTRIBUTE_NOINLINE void* AllocateOnInFull(bfc_allocator* allocator, size_t bytes, size_t alignment, Stream stream,
+                                               bool may_fail, const void* caller) {
+  return AllocateInFull(allocator, bytes, alignment, may_fail, caller, &stream);
 }
 
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline void* AllocateOn(bfc_allocator* allocator, size_t bytes, size_t alignment,
                                                      Stream stream, bool may_fail) {
-  if (void* block = TryAllocateOn(allocator, bytes, alignment, stream)) return block;
-  return AllocateInFull(allocator, bytes, alignment, may_fail, __builtin_return_address(0), &stream);
+  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment, stream) : nullptr;
+  if (ABSL_PREDICT_TRUE(block != nullptr)) return block;
+  return AllocateOnInFull(allocator, bytes, alignment, stream, may_fail, __builtin_return_address(0));
 }
 
 template <typename Write>
@@ -79,6 +69,10 @@ ABSL_ATTRIBUTE_NOINLINE int FreeInFull(bfc_allocator* allocator, void* block) {
   return block == nullptr ? 0 : WithPool(allocator, [=](Pool& pool) { return pool.Free(block); });
 }
 
+ABSL_ATTRIBUTE_NOINLINE int FreeOnInFull(bfc_allocator* allocator, void* block, Stream stream) {
+  return WithPool(allocator, [=](Pool& pool) { return pool.Free(block, stream); });
+}
+
 Pool::BlockInfo Describe(bfc_allocator* allocator, const void* block) {
   return ValueFromPool<Pool::BlockInfo>(allocator, [=](Pool& pool) { return pool.Describe(block); });
 }
@@ -104,6 +98,7 @@ absl::Status GetStats(const Pool& pool, bfc_stats* out) {
       .largest_free_block_bytes = stats.largest_free_block_bytes,
       .bytes_limit = stats.bytes_limit,
       .bookkeeping_bytes = stats.bookkeeping_bytes,
+      .num_page_moves = stats.num_page_moves,
   };
   std::memcpy(out, &all, std::min(sizeof(all), all.struct_size));
   return absl::OkStatus();
@@ -180,8 +175,8 @@ void* bfc_allocate_request(bfc_allocator* allocator, const bfc_request* given) {
 }
 
 int bfc_free_async(bfc_allocator* allocator, void* block, void* stream) {
-  if (TryOnStream(allocator, [=](Pool& pool) { return pool.TryFree(block, Stream(stream)); })) return 0;
-  return WithPool(allocator, [=](Pool& pool) { return pool.Free(block, Stream(stream)); });
+  if (ABSL_PREDICT_TRUE(allocator != nullptr && ToPool(allocator)->TryFree(block, Stream(stream)))) return 0;
+  return FreeOnInFull(allocator, block, Stream(stream));
 }
 
 int bfc_record_stream(bfc_allocator* allocator, const void* block, void* stream) {
@@ -208,6 +203,14 @@ uint64_t bfc_allocation_id(bfc_allocator* allocator, const void* block) { return
 
 size_t bfc_trim(bfc_allocator* allocator) {
   return ValueFromPool<size_t>(allocator, [](Pool& pool) { return pool.Trim(); });
+}
+
+int bfc_pin_pages(bfc_allocator* allocator, const void* block) {
+  return WithPool(allocator, [=](Pool& pool) { return pool.PinPages(block); });
+}
+
+int bfc_unpin_pages(bfc_allocator* allocator, const void* block) {
+  return WithPool(allocator, [=](Pool& pool) { return pool.UnpinPages(block); });
 }
 
 int bfc_grant_peer_access(bfc_allocator* allocator, int device) {

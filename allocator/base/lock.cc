@@ -55,6 +55,16 @@ void Lock::StandBack() {
   starving_.store(false, std::memory_order_relaxed);
 }
 
+void Lock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // Longer than the gap between a spinning waiter's looks.
+  constexpr microseconds kLongestWait(30);
+  if (waiters_.load(std::memory_order_relaxed) == 0) return;
+  Release();
+  const Clock::time_point end = Clock::now() + kLongestWait;
+  while (waiters_.load(std::memory_order_relaxed) != 0 && Clock::now() < end) Spin(nanoseconds(100));
+  AcquireFairly();
+}
+
 void Lock::AcquireContended() {
   constexpr nanoseconds kFirstLook(100);
 

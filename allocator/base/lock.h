@@ -31,6 +31,8 @@ class ABSL_LOCKABLE Lock {
   void Release() ABSL_UNLOCK_FUNCTION() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     state_.store(kFree, std::memory_order_release);
   }
+  // Gives any waiter a turn. A holder with a long job calls this every few microseconds.
+  void LetWaitersIn() ABSL_EXCLUSIVE_LOCKS_REQUIRED(this);
 
  private:
   static constexpr uint32_t kFree = 0;
@@ -43,7 +45,7 @@ class ABSL_LOCKABLE Lock {
   bool TryAcquireEagerly();
 
   std::atomic<uint32_t> state_ = kFree;
-  std::atomic<uint32_t> waiters_ = 0;  // Only decides how long a waiter spins and naps.
+  std::atomic<uint32_t> waiters_ = 0;  // Only decides how long threads spin and nap.
   std::atomic<bool> starving_ = false;
 };
 

@@ -133,6 +133,17 @@ ChunkRef Bins::LastBelow(Chunks chunks, uint32_t bin) const {
   return kNoChunk;
 }
 
+ChunkRef Bins::LowerBound(Chunks chunks, uint64_t size, uint64_t address) const {
+  const Chunk key = {.address = address, .size = size};
+  ChunkRef found = kNoChunk;
+  for (ChunkRef ref = roots_[BinOf(size)]; ref != kNoChunk;) {
+    const bool is_before = Precedes(chunks[ref], key);
+    if (!is_before) found = ref;
+    ref = is_before ? chunks[ref].hole.right : chunks[ref].hole.left;
+  }
+  return found != kNoChunk ? found : FirstAbove(chunks, BinOf(size));
+}
+
 ChunkRef Bins::Next(Chunks chunks, ChunkRef ref) const {
   const ChunkRef next = Step(chunks, ref, &Chunk::Hole::right, &Chunk::Hole::left);
   return next != kNoChunk ? next : FirstAbove(chunks, chunks[ref].hole.bin);

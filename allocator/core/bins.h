@@ -1,4 +1,4 @@
-// The holes of one lane, ordered by (size, address).
+// The holes of one lane and zone, ordered by (size, address).
 //
 // There are 32 bins per doubling of size, under two levels of occupancy bitmaps. Most bins hold one
 // hole or none, and those cases are inline. A fuller bin is a search tree: a chain of right links
@@ -69,6 +69,8 @@ class Bins {
 
   // Walks in order. Each gives kNoChunk past the end.
   ChunkRef First(Chunks chunks) const { return BestFit(chunks, kUnit); }
+  // The first hole that does not come before one of this size and address, which need not exist.
+  ChunkRef LowerBound(Chunks chunks, uint64_t size, uint64_t address) const;
   ChunkRef Next(Chunks chunks, ChunkRef ref) const;
   ChunkRef Last(Chunks chunks) const;
   ChunkRef Previous(Chunks chunks, ChunkRef ref) const;

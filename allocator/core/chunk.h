@@ -23,13 +23,18 @@ inline constexpr ChunkRef kNoChunk = 0;
 using Lane = uint32_t;
 inline constexpr Lane kCommonLane = 0;
 
+// A paged pool keeps its small blocks in a region of their own, the small zone, so that a few that
+// live long cannot hold on to the pages of large ones. Each zone's holes have their own bins.
+enum Zone : uint8_t { kMainZone, kSmallZone };
+inline constexpr int kZones = 2;
+
 // A tag is a lane plus the flags below. A hole's tag is its lane alone, so one comparison tells
 // whether a neighbour can merge.
 inline constexpr uint32_t kLaneMask = (1 << 24) - 1;
 inline constexpr uint32_t kLiveTag = 1 << 24;     // In use. The lane is the one that it came from.
 inline constexpr uint32_t kClaimedTag = 1 << 25;  // A hole set aside while the lock is released.
 inline constexpr uint32_t kEdgeTag = 1 << 26;     // Address and size are the whole region's.
-inline constexpr uint32_t kSpareTag = 1 << 27;    // Not a chunk. `next` is the next spare.
+inline constexpr uint32_t kSpareTag = 1 << 27;    // Not a chunk: an unused record, or a span.
 inline constexpr uint32_t kSharedTag = 1 << 28;   // With kLiveTag: other streams use it too.
 inline constexpr uint32_t kGuardedTag = 1 << 29;  // With kLiveTag: its padding holds guard bytes.
 
@@ -51,13 +56,19 @@ struct alignas(64) Chunk {
   ChunkRef prev;
   ChunkRef next;
   uint32_t tag;
-  uint32_t label;  // Live only.
+  union {
+    uint32_t label;      // Of a live block.
+    ChunkRef last_span;  // Of a mixed hole; see home_frees.h.
+  };
   union {
     Hole hole;
     Live live;
   };
-  uint64_t action;  // When it was allocated or, outside the common lane, freed.
-  uint64_t step;    // Live only.
+  uint64_t action;  // When it was allocated or, if it is pending, freed.
+  union {
+    uint64_t step;        // Of a live block.
+    uint64_t spans_from;  // Of a mixed hole.
+  };
 
   uint64_t end() const { return address + size; }
   Lane lane() const { return tag & kLaneMask; }

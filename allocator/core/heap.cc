@@ -4,55 +4,82 @@
 
 namespace bfc {
 
-bool Heap::ReserveRecords() {
-  if (spares_ != kNoChunk && chunks()[spares_].next != kNoChunk) return true;
-
-  // One page of records at a time keeps the pause short.
-  constexpr ChunkRef kBatch = 64 * kRefStride;
+bool Heap::AddRecords() {
   constexpr uint32_t kBucketsPerRecord = 4;
-  if (end_ref_ > UINT32_MAX - kBatch) return false;
-  const ChunkRef end = end_ref_ + kBatch;
-  if (!records_.Reserve(uint64_t{end} * 8)) return false;
-  if (!live_.GrowTo(chunks(), end / kRefStride * kBucketsPerRecord)) return false;
-  for (ChunkRef ref = end - kRefStride; ref >= std::max(end_ref_, kRefStride); ref -= kRefStride) {
-    DropRecord(chunks(), ref);
-  }
-  chunks()[kNoChunk].tag = kSpareTag;
-  end_ref_ = end;
-  return true;
+  const uint32_t records = records_.end_ref() / kRefStride + RecordTable::kBatch / kRefStride;
+  return live_.GrowTo(chunks(), records * kBucketsPerRecord) && records_.AddBatch();
 }
 
 Bins& Heap::BinsOf(const Chunk& hole) {
-  if (ends_ == nullptr || hole.tag != kCommonLane || hole.address < ends_->gap_start) return BinsOf(hole.tag);
+  if (hole.tag != kCommonLane) return lanes_[hole.tag].bins[ZoneAt(hole.address)];
+  if (ends_ == nullptr || hole.address < ends_->gap_start) return common_[ZoneAt(hole.address)];
   return hole.address < ends_->gap_end ? ends_->gap : ends_->upper;
 }
 
-void Heap::MakeHole(ChunkRef ref, Lane lane, uint64_t action) {
+void Heap::MakeCommonHole(ChunkRef ref) {
   const Chunks chunks = this->chunks();
-  if (ends_ == nullptr || lane != kCommonLane) return Coalesce(chunks, ref, lane, action);
   Chunk& hole = chunks[ref];
   hole.tag = kCommonLane;
-  for (const ChunkRef neighbour : {hole.prev, hole.next}) {
-    if (chunks[neighbour].tag != kCommonLane) continue;
-    BinsOf(chunks[neighbour]).Remove(chunks, neighbour);
-    hole.address = std::min(hole.address, chunks[neighbour].address);
-    hole.size += chunks[neighbour].size;
-    Unlink(chunks, neighbour);
+  for (const ChunkRef side : {hole.prev, hole.next}) {
+    if (chunks[side].tag != kCommonLane) continue;
+    Chunk neighbour = chunks[side];
+    BinsOf(neighbour).Remove(chunks, side);
+    // Unlinking first leaves Join the spare record that it may need, so a free never fails.
+    Unlink(chunks, side);
+    home_.Join(records_, hole, neighbour);
+    hole.address = std::min(hole.address, neighbour.address);
+    hole.size += neighbour.size;
   }
-  if (hole.address <= ends_->gap_end && ends_->gap_start <= hole.end()) {
+  if (ends_ != nullptr && hole.address <= ends_->gap_end && ends_->gap_start <= hole.end()) {
     ends_->gap_start = hole.address;
     ends_->gap_end = hole.end();
   }
   BinsOf(hole).Insert(chunks, ref);
 }
 
-void Heap::Free(ChunkRef& link, Lane lane, uint64_t action) { MakeHole(FreeAndClaim(link).first, lane, action); }
+void Heap::MakePendingHole(ChunkRef ref, Lane lane, uint64_t date) {
+  const Chunks chunks = this->chunks();
+  const Chunk& chunk = chunks[ref];
+  const bool joins_prev = Joins(chunks[chunk.prev], lane, date);
+  const bool joins_next = Joins(chunks[chunk.next], lane, date);
+  lanes_.Add(lane, chunk.size, date);
+  if (joins_prev) date = std::max(date, chunks[chunk.prev].action);
+  if (joins_next) date = std::max(date, chunks[chunk.next].action);
+  Merge(chunks, lanes_[lane].bins[ZoneAt(chunk.address)], ref, lane, joins_prev, joins_next,
+        [date](Chunk& hole, bool /*is_new*/) { hole.action = date; });
+}
+
+void Heap::MixIn(ChunkRef ref, uint64_t date) {
+  Chunk& chunk = chunks()[ref];
+  HomeFrees::ClearSpans(chunk);
+  home_.Freed(chunk, chunk.size, date);
+  MakeCommonHole(ref);
+}
+
+void Heap::Free(ChunkRef& link, Lane lane, uint64_t date) {
+  const ChunkRef ref = FreeAndClaim(link).first;
+  if (lane == kCommonLane) return MakeCommonHole(ref);
+  is_united_ && lane == home_.lane() ? MixIn(ref, date) : MakePendingHole(ref, lane, date);
+}
 
 Place Heap::FreeAndClaim(ChunkRef& link) {
   const ChunkRef ref = link;
   LiveMap::Erase(chunks(), link);
-  chunks()[ref].tag = kCommonLane | kClaimedTag;
-  return {ref, chunks()[ref].address, chunks()[ref].size};
+  Chunk& chunk = chunks()[ref];
+  chunk.tag = kCommonLane | kClaimedTag;
+  chunk.action = 0;
+  return {ref, chunk.address, chunk.size};
+}
+
+ChunkRef Heap::Take(Place place) {
+  const Chunk& hole = chunks()[place.first];
+  const bool is_front = ends_ == nullptr && place.address == hole.address && place.size <= hole.size;
+  const Zone zone = ZoneAt(place.address);
+  if (is_front && hole.tag != kCommonLane) {
+    lanes_[hole.tag].bytes -= place.size;
+    return Cut(lanes_[hole.tag].bins[zone], place.first, place.size, hole.tag);
+  }
+  return is_front && !home_.IsMixed(hole) ? TakeFront(zone, place.first, place.size) : Commit(Claim(place));
 }
 
 Place Heap::Claim(Place place) {
@@ -66,6 +93,7 @@ Place Heap::Claim(Place place) {
       const ChunkRef front = SplitFront(chunks, ref, address - chunks[ref].address);
       chunks[front].tag = chunks[ref].tag;
       chunks[front].action = chunks[ref].action;
+      if (chunks[ref].tag == kCommonLane) home_.Split(records_, chunks[front], chunks[ref]);
       return front;
     };
     const auto put_back = [&](ChunkRef rest) { BinsOf(chunks[rest]).Insert(chunks, rest); };
@@ -82,39 +110,76 @@ Place Heap::Claim(Place place) {
   return place;
 }
 
-ChunkRef Heap::Commit(Place claimed, Lane lane) {
+ChunkRef Heap::Commit(Place claimed, std::optional<Lane> lane) {
   const Chunks chunks = this->chunks();
   Chunk& block = chunks[claimed.first];
   uint64_t size = 0;
+  Lane covered = kCommonLane;
   for (ChunkRef ref = claimed.first; size < claimed.size; ref = block.next) {
-    const Chunk& piece = chunks[ref];
+    Chunk& piece = chunks[ref];
     size += piece.size;
-    if (piece.lane() != kCommonLane) lanes_[piece.lane() - 1]->bytes -= piece.size;
+    if (piece.lane() != kCommonLane) {
+      covered = piece.lane();
+      lanes_[covered].bytes -= piece.size;
+    } else if (home_.Unmix(records_, piece)) {
+      covered = home_.lane();
+    }
     if (ref != claimed.first) Unlink(chunks, ref);
   }
   block.size = size;
-  block.tag = kLiveTag | lane;
+  block.tag = kLiveTag | lane.value_or(covered);
   live_.Insert(chunks, claimed.first);
   return claimed.first;
-}
-
-void Heap::Unclaim(ChunkRef ref, Lane lane) {
-  const Chunk& piece = chunks()[ref];
-  if (piece.lane() != kCommonLane) lanes_[piece.lane() - 1]->bytes -= piece.size;
-  MakeHole(ref, lane, piece.action);
 }
 
 void Heap::Abandon(Place claimed) {
   ChunkRef ref = claimed.first;
   for (uint64_t size = 0; size < claimed.size;) {
     const Chunk piece = chunks()[ref];
-    Unclaim(ref, piece.lane());
+    if (piece.lane() == kCommonLane) {
+      MakeCommonHole(ref);
+    } else {
+      lanes_[piece.lane()].bytes -= piece.size;
+      MakePendingHole(ref, piece.lane(), piece.action);
+    }
     size += piece.size;
     ref = piece.next;
   }
 }
 
-void Heap::Retire(Place claimed) { Unclaim(claimed.first, kCommonLane); }
+void Heap::Retire(Place claimed) {
+  Chunk& hole = chunks()[claimed.first];
+  lanes_[hole.lane()].bytes -= hole.size;
+  hole.action = 0;
+  MakeCommonHole(claimed.first);
+}
+
+void Heap::ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionRef<void(Place)> claimed) {
+  // A scan that passes over n later holes is followed by n / kHolesPerCall calls that look at none.
+  constexpr uint64_t kHolesPerCall = 32;
+  PendingLane& entry = lanes_[lane];
+  if (date < entry.oldest) return;
+  if (!thorough && entry.scans_to_skip != 0) {
+    --entry.scans_to_skip;
+    return;
+  }
+  const Chunks chunks = this->chunks();
+  uint64_t oldest = UINT64_MAX;
+  uint64_t later_holes = 0;
+  for (const Bins& bins : entry.bins) {
+    for (ChunkRef next = bins.First(chunks); next != kNoChunk;) {
+      const ChunkRef ref = std::exchange(next, bins.Next(chunks, next));
+      if (chunks[ref].action <= date) {
+        claimed(Claim({ref, chunks[ref].address, chunks[ref].size}));
+      } else {
+        oldest = std::min(oldest, chunks[ref].action);
+        ++later_holes;
+      }
+    }
+  }
+  entry.oldest = oldest;
+  entry.scans_to_skip = later_holes / kHolesPerCall;
+}
 
 void Heap::AddRegion(uint64_t address, uint64_t size) {
   const Chunks chunks = this->chunks();
@@ -122,8 +187,8 @@ void Heap::AddRegion(uint64_t address, uint64_t size) {
                                           [&](ChunkRef edge) { return chunks[edge].address < address; });
   // The one step that can throw comes first.
   ChunkRef& edge = *regions_.insert(later, kNoChunk);
-  edge = NewRecord(chunks);
-  const ChunkRef hole = NewRecord(chunks);
+  edge = records_.New(chunks);
+  const ChunkRef hole = records_.New(chunks);
   chunks[edge] = {.address = address, .size = size, .prev = hole, .next = hole, .tag = kEdgeTag};
   chunks[hole] = {.address = address, .size = size, .prev = edge, .next = edge, .tag = kCommonLane};
   if (ends_ != nullptr) {
@@ -133,42 +198,32 @@ void Heap::AddRegion(uint64_t address, uint64_t size) {
   BinsOf(chunks[hole]).Insert(chunks, hole);
 }
 
+void Heap::AddSmallZone(uint64_t address, uint64_t size, uint64_t below) {
+  regions_.reserve(regions_.size() + 1);
+  small_start_ = address;
+  small_bytes_ = size;
+  small_below_ = below;
+  AddRegion(address, size);
+}
+
 bool Heap::IsIdle(ChunkRef edge) const {
   const Chunk& first = chunks()[chunks()[edge].next];
-  return first.tag == kCommonLane && first.next == edge;
+  return first.tag == kCommonLane && first.next == edge && !home_.HasPending(chunks(), first);
 }
 
 void Heap::RemoveIdleRegion(ChunkRef edge) {
   const ChunkRef hole = chunks()[edge].next;
   BinsOf(chunks()[hole]).Remove(chunks(), hole);
+  home_.Unmix(records_, chunks()[hole]);
   if (ends_ != nullptr) ends_->gap_start = ends_->gap_end = 0;
-  DropRecord(chunks(), hole);
-  DropRecord(chunks(), edge);
+  if (ZoneAt(chunks()[edge].address) == kSmallZone) small_below_ = small_bytes_ = 0;
+  records_.Drop(chunks(), hole);
+  records_.Drop(chunks(), edge);
   std::erase(regions_, edge);
 }
 
-void Heap::OpenLane(Lane lane) {
-  while (lanes_.size() < lane) lanes_.push_back(std::make_unique<PendingLane>());
-}
-
-uint64_t Heap::pending_bytes() const {
-  uint64_t bytes = 0;
-  for (const auto& lane : lanes_) bytes += lane->bytes;
-  return bytes;
-}
-
-ChunkRef Heap::FindContaining(uint64_t address) const {
-  for (const ChunkRef edge : regions_) {
-    if (address - chunks()[edge].address >= chunks()[edge].size) continue;
-    ChunkRef ref = chunks()[edge].next;
-    while (chunks()[ref].end() <= address) ref = chunks()[ref].next;
-    return ref;
-  }
-  return kNoChunk;
-}
-
 uint64_t Heap::bookkeeping_bytes() const {
-  return record_bytes() + live_.bytes() + lanes_.size() * sizeof(PendingLane) + regions_.capacity() * sizeof(ChunkRef) +
+  return record_bytes() + live_.bytes() + lanes_.last() * sizeof(PendingLane) + regions_.capacity() * sizeof(ChunkRef) +
          (ends_ != nullptr ? sizeof(Ends) : 0);
 }
 

@@ -1,24 +1,32 @@
 // Exact best fit with immediate coalescing, over integer addresses.
 //
-// Chunks tile each region. Every hole is in its lane's bins, no two neighbouring holes share a lane
-// unless one is sealed, and every live chunk is in the live map. Not thread-safe.
+// Chunks tile each region. Every hole is in the bins of its lane and zone, no two neighbouring holes
+// share a lane unless one is sealed, and every live chunk is in the live map. Not thread-safe.
+//
+// While the heap is "united", frees into the home lane go to the common holes instead; see home_frees.h.
 //
 // A two-ended heap has one region, whose common holes are the lower end's, the upper end's, or the gap
-// between them. Take and FreeInline know nothing of that, and are not for such a heap.
+// between them. The inline methods know nothing of that, and are not for such a heap.
 #ifndef BFC_ALLOCATOR_CORE_HEAP_H_
 #define BFC_ALLOCATOR_CORE_HEAP_H_
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "absl/base/attributes.h"
+#include "absl/base/optimization.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "allocator/base/mapped_buffer.h"
 #include "allocator/core/bins.h"
 #include "allocator/core/chunk.h"
+#include "allocator/core/home_frees.h"
+#include "allocator/core/lanes.h"
 #include "allocator/core/live_map.h"
+#include "allocator/core/record_table.h"
 
 namespace bfc {
 
@@ -48,19 +56,23 @@ class Heap {
 
   // Before the first region.
   void MakeTwoEnded() { ends_ = std::make_unique<Ends>(); }
-  // Null unless two-ended. The lower end's holes are then bins(kCommonLane).
+  // Null unless two-ended. The lower end's holes are then those of the common lane.
   const Ends* ends() const { return ends_.get(); }
 
   // Makes sure of enough spare records for any one call below, and must succeed once before any
   // other. May move the records. Returns false if the host has no memory.
-  [[nodiscard]] bool ReserveRecords();
-  // Enough for Take.
-  bool has_spare() const { return spares_ != kNoChunk; }
+  [[nodiscard]] bool ReserveRecords() { return records_.CountSpares(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords(); }
+  // Enough for TakeFront.
+  bool has_spare() const { return records_.has_spare(); }
   // Leaks them, which turns the hot path away at no cost to it.
-  void DropSpares() { spares_ = kNoChunk; }
+  void DropSpares() { records_.LeakSpares(); }
 
-  Chunks chunks() const { return Chunks(records_.data()); }
-  const Bins& bins(Lane lane) const { return lane == kCommonLane ? common_ : lanes_[lane - 1]->bins; }
+  Chunks chunks() const { return records_.chunks(); }
+  const Bins& bins(Lane lane, Zone zone) const { return lane == kCommonLane ? common_[zone] : lanes_[lane].bins[zone]; }
+
+  // Where a block of this size belongs, and where an address lies.
+  Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kMainZone; }
+  Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kMainZone; }
 
   // The size of the block that a request for `size` gets from `room` bytes.
   uint64_t BlockSize(uint64_t room, uint64_t size) const {
@@ -68,66 +80,113 @@ class Heap {
     return room - size < std::min(size, smallest_sure_split_) ? room : size;
   }
 
-  // Cuts a live block from the front of a hole of `lane`. The caller fills in its owner.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Take(Lane lane, ChunkRef ref, uint64_t size) {
-    const Chunks chunks = this->chunks();
-    Bins& bins = BinsOf(lane);
-    if (lane != kCommonLane) lanes_[lane - 1]->bytes -= size;
-    if (chunks[ref].size == size) {
-      bins.Remove(chunks, ref);
-    } else {
-      const ChunkRef rest = ref;
-      ref = SplitFront(chunks, rest, size);
-      bins.Resized(chunks, rest);
-    }
-    chunks[ref].tag = kLiveTag | lane;
-    live_.Insert(chunks, ref);
-    return ref;
+  // These make a live block, whose owner the caller fills in.
+
+  // From the front of a common hole that is not mixed.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef TakeFront(Zone zone, ChunkRef hole, uint64_t size) {
+    return Cut(common_[zone], hole, size, kCommonLane);
   }
+  // From the front of a common hole that HomeFrees::IsPendingUpTo the block's end.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef TakeFrontAtHome(Zone zone, ChunkRef hole, uint64_t size) {
+    home_.Took(size);
+    return Cut(common_[zone], hole, size, home_.lane());
+  }
+  // From any place whose pieces are common or of one other lane.
+  ChunkRef Take(Place place);
 
   // Holds kNoChunk unless `address` is the start of a live block.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& FindLive(uint64_t address) const { return live_.Find(chunks(), address); }
 
-  // Makes a hole of the block that FindLive found. `action` matters only outside the common lane.
-  void Free(ChunkRef& link, Lane lane, uint64_t action);
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeInline(ChunkRef& link, Lane lane, uint64_t action) {
+  // These make a hole of the block that FindLive found.
+
+  // `date` matters only outside the common lane.
+  void Free(ChunkRef& link, Lane lane, uint64_t date);
+  // Into the common lane of a heap that has no home lane.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeToCommon(ChunkRef& link, Zone zone) {
     const Chunks chunks = this->chunks();
     const ChunkRef ref = link;
     LiveMap::Erase(chunks, link);
-    Coalesce(chunks, ref, lane, action);
+    const Chunk& chunk = chunks[ref];
+    Merge(chunks, common_[zone], ref, kCommonLane, chunks[chunk.prev].tag == kCommonLane,
+          chunks[chunk.next].tag == kCommonLane, [](Chunk& /*hole*/, bool /*is_new*/) {});
+  }
+  // Into the home lane of a united heap.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAtHome(ChunkRef& link, Zone zone, uint64_t date) {
+    const Chunks chunks = this->chunks();
+    const ChunkRef ref = link;
+    LiveMap::Erase(chunks, link);
+    const uint64_t size = chunks[ref].size;
+    const Chunk& prev = chunks[chunks[ref].prev];
+    const Chunk& next = chunks[chunks[ref].next];
+    const auto merge = [&](bool joins_prev, bool joins_next) ABSL_ATTRIBUTE_ALWAYS_INLINE {
+      Merge(chunks, common_[zone], ref, kCommonLane, joins_prev, joins_next, [&](Chunk& hole, bool is_new) {
+        if (is_new) HomeFrees::ClearSpans(hole);
+        home_.Freed(hole, size, date);
+      });
+    };
+    // The cases in which no span has to be made or moved.
+    if (next.tag == kCommonLane) {
+      if (ABSL_PREDICT_TRUE(home_.IsMixed(next))) {
+        if (prev.tag != kCommonLane) return merge(false, true);
+        if (ABSL_PREDICT_TRUE(home_.IsMixed(prev) && prev.last_span == kNoChunk)) return merge(true, true);
+      }
+    } else if (prev.tag != kCommonLane) {
+      return merge(false, false);
+    } else if (ABSL_PREDICT_TRUE(home_.IsMixed(prev))) {
+      return merge(true, false);
+    }
+    MixIn(ref, date);
   }
   // Makes the block a claimed place of the common lane instead.
   Place FreeAndClaim(ChunkRef& link);
 
   // Sets a place aside, as pieces that remember their lanes, and returns it with `first` updated.
   Place Claim(Place place);
-  // Ends a claim by making the place one live block that came from `lane`.
-  ChunkRef Commit(Place claimed, Lane lane);
+  // Ends a claim by making the place one live block. It counts as having come from `lane` or, if
+  // none is given, from the one lane whose pending frees it covers.
+  ChunkRef Commit(Place claimed, std::optional<Lane> lane = std::nullopt);
   // Ends a claim by putting every piece back.
   void Abandon(Place claimed);
-  // Ends a claim on one whole hole by moving it to the common lane.
+  // Ends a claim on one whole hole of a lane by moving it to the common lane.
   void Retire(Place claimed);
 
   void AddRegion(uint64_t address, uint64_t size);
+  // Adds the region that is the small zone, for blocks of less than `below` bytes.
+  void AddSmallZone(uint64_t address, uint64_t size, uint64_t below);
   // The regions' edge records, in address order.
   const std::vector<ChunkRef>& regions() const { return regions_; }
-  // The region is one hole of the common lane.
+  // The region is one hole, none of it pending.
   bool IsIdle(ChunkRef edge) const;
   void RemoveIdleRegion(ChunkRef edge);
 
   // Makes sure that the lane exists.
-  void OpenLane(Lane lane);
+  void OpenLane(Lane lane) { lanes_.Open(lane); }
+  const Lanes& lanes() const { return lanes_; }
+  std::vector<Lane> TakeTurns(size_t most) { return lanes_.TakeTurns(most); }
   // A merged hole takes the later date, so a busy lane's would never be over. After this, the holes
   // freed by `date` merge with no other free.
-  void Seal(Lane lane, uint64_t date) { lanes_[lane - 1]->sealed = date; }
-  // In holes and claimed pieces, outside the common lane.
-  uint64_t lane_bytes(Lane lane) const { return lanes_[lane - 1]->bytes; }
-  uint64_t pending_bytes() const;
+  void Seal(Lane lane, uint64_t date) { lanes_[lane].sealed = date; }
+  // Claims each of the lane's holes that was freed by `date`, and passes it to `claimed`, which may
+  // retire it. Unless `thorough`, a lane with many later holes is looked at only now and then.
+  void ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionRef<void(Place)> claimed);
+  uint64_t pending_bytes() const { return lanes_.pending_bytes() + home_.bytes(); }
 
-  // The chunk around `address`, or kNoChunk. Linear in the number of chunks.
-  ChunkRef FindContaining(uint64_t address) const;
+  const HomeFrees& home() const { return home_; }
+  bool is_united() const { return is_united_; }
+  // Needs a home lane, to be true.
+  void SetUnited(bool united) { is_united_ = united; }
+  // Ends the wait of all that is mixed into common holes, and names the home lane, or kCommonLane for none.
+  void Settle(Lane home, uint64_t now);
+  // Moves what is pending in a common hole to the home lane's own holes. These return false if the
+  // host has no memory to finish.
+  [[nodiscard]] bool Separate(ChunkRef hole);
+  // The same for the mixed holes among the next so many records, in turn.
+  [[nodiscard]] bool SeparateSome(uint64_t records);
+  // The reverse, for up to `holes` of the home lane's. Returns whether that lane has none left.
+  bool RejoinSome(uint64_t holes);
+
   // A copy of this many bytes from `records()` is a snapshot that Chunks can read.
-  uint64_t record_bytes() const { return uint64_t{end_ref_} * 8; }
+  uint64_t record_bytes() const { return uint64_t{records_.end_ref()} * 8; }
   const char* records() const { return records_.data(); }
   uint64_t bookkeeping_bytes() const;
 
@@ -140,27 +199,11 @@ class Heap {
   absl::Status Validate(Totals& totals) const;
 
  private:
-  struct PendingLane {
-    uint64_t bytes = 0;
-    uint64_t sealed = 0;
-    Bins bins;
-  };
+  // Claim may cut a hole twice, and a span each time.
+  static constexpr uint64_t kMostRecordsPerCall = 4;
 
-  Bins& BinsOf(Lane lane) { return lane == kCommonLane ? common_ : lanes_[lane - 1]->bins; }
-
+  bool AddRecords();
   Bins& BinsOf(const Chunk& hole);
-
-  ChunkRef NewRecord(Chunks chunks) {
-    const ChunkRef ref = spares_;
-    spares_ = chunks[ref].next;
-    return ref;
-  }
-
-  void DropRecord(Chunks chunks, ChunkRef ref) {
-    chunks[ref].tag = kSpareTag;
-    chunks[ref].next = spares_;
-    spares_ = ref;
-  }
 
   // Takes a chunk out of its region's ring. A neighbour must take over its addresses.
   void Unlink(Chunks chunks, ChunkRef ref) {
@@ -168,13 +211,13 @@ class Heap {
     const ChunkRef next = chunks[ref].next;
     chunks[prev].next = next;
     chunks[next].prev = prev;
-    DropRecord(chunks, ref);
+    records_.Drop(chunks, ref);
   }
 
   // Moves a chunk's first `size` bytes to a new record, whose tag the caller sets. The rest keeps
   // the old record, so that a large hole can stay where it is in its bin.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef SplitFront(Chunks chunks, ChunkRef rest_ref, uint64_t size) {
-    const ChunkRef ref = NewRecord(chunks);
+    const ChunkRef ref = records_.New(chunks);
     Chunk& front = chunks[ref];
     Chunk& rest = chunks[rest_ref];
     const ChunkRef prev = rest.prev;
@@ -189,28 +232,31 @@ class Heap {
     return ref;
   }
 
-  // A free of `lane`, dated `action`, merges with this neighbour.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool Joins(const Chunk& neighbour, Lane lane, uint64_t action) const {
-    if (lane == kCommonLane || neighbour.tag != lane) return neighbour.tag == lane;
-    return std::min(neighbour.action, action) > lanes_[lane - 1]->sealed || neighbour.action == action;
+  // Makes the front of a hole a live block that came from `lane`.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef ref, uint64_t size, Lane lane) {
+    const Chunks chunks = this->chunks();
+    if (chunks[ref].size == size) {
+      bins.Remove(chunks, ref);
+    } else {
+      const ChunkRef rest = ref;
+      ref = SplitFront(chunks, rest, size);
+      bins.Resized(chunks, rest);
+    }
+    chunks[ref].tag = kLiveTag | lane;
+    live_.Insert(chunks, ref);
+    return ref;
   }
 
-  // Makes a hole of a chunk that is in no bin and not in the live map.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Coalesce(Chunks chunks, ChunkRef ref, Lane lane, uint64_t action) {
-    Bins& bins = BinsOf(lane);
+  // Makes a hole of a chunk that is in no bin and not in the live map. A neighbour's record survives if
+  // one joins, the next before the previous. `mark` gets the hole, and whether its record is the chunk's.
+  template <typename Mark>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Merge(Chunks chunks, Bins& bins, ChunkRef ref, Lane lane, bool joins_prev,
+                                          bool joins_next, Mark mark) {
     Chunk& chunk = chunks[ref];
     const ChunkRef prev_ref = chunk.prev;
     const ChunkRef next_ref = chunk.next;
     Chunk& prev = chunks[prev_ref];
     Chunk& next = chunks[next_ref];
-    const bool joins_prev = Joins(prev, lane, action);
-    const bool joins_next = Joins(next, lane, action);
-    if (lane != kCommonLane) {
-      lanes_[lane - 1]->bytes += chunk.size;
-      if (joins_prev) action = std::max(action, prev.action);
-      if (joins_next) action = std::max(action, next.action);
-    }
-
     ChunkRef merged;
     if (joins_next) {
       merged = next_ref;
@@ -229,28 +275,40 @@ class Heap {
       Unlink(chunks, ref);
     } else {
       chunk.tag = lane;
-      if (lane != kCommonLane) chunk.action = action;
+      mark(chunk, true);
       return bins.Insert(chunks, ref);
     }
-    if (lane != kCommonLane) chunks[merged].action = action;
+    mark(chunks[merged], false);
     bins.Resized(chunks, merged);
   }
 
-  // Coalesce, for any heap.
-  void MakeHole(ChunkRef ref, Lane lane, uint64_t action);
+  // A free of `lane`, dated `date`, merges with this neighbour.
+  bool Joins(const Chunk& neighbour, Lane lane, uint64_t date) const {
+    if (lane == kCommonLane || neighbour.tag != lane) return neighbour.tag == lane;
+    return std::min(neighbour.action, date) > lanes_[lane].sealed || neighbour.action == date;
+  }
+
+  // These make a hole of a chunk that is in no bin and not in the live map, in any heap.
+  // The chunk is mixed or not already.
+  void MakeCommonHole(ChunkRef ref);
+  void MakePendingHole(ChunkRef ref, Lane lane, uint64_t date);
+  // The chunk was freed just now, into the home lane.
+  ABSL_ATTRIBUTE_NOINLINE void MixIn(ChunkRef ref, uint64_t date);
+
   bool AreEndsInOrder() const;
 
-  // Returns a claimed piece to `lane`.
-  void Unclaim(ChunkRef ref, Lane lane);
-
-  MappedBuffer records_;
+  RecordTable records_;
   LiveMap live_;
-  ChunkRef spares_ = kNoChunk;
-  ChunkRef end_ref_ = 0;
   const uint64_t smallest_sure_split_;
-  std::vector<std::unique_ptr<PendingLane>> lanes_;
+  uint64_t small_below_ = 0;
+  uint64_t small_start_ = 0;
+  uint64_t small_bytes_ = 0;
+  HomeFrees home_;
+  bool is_united_ = false;
+  ChunkRef separated_to_ = kNoChunk;  // Where SeparateSome goes on.
+  std::array<Bins, kZones> common_;
+  Lanes lanes_;
   std::vector<ChunkRef> regions_;
-  Bins common_;
   std::unique_ptr<Ends> ends_;
 };
 

@@ -15,7 +15,8 @@ absl::Status Broken(const char* what, uint64_t where) {
 
 bool Heap::AreEndsInOrder() const {
   const Chunks chunks = this->chunks();
-  for (ChunkRef ref = common_.First(chunks); ref != kNoChunk; ref = common_.Next(chunks, ref)) {
+  const Bins& lower = common_[kMainZone];
+  for (ChunkRef ref = lower.First(chunks); ref != kNoChunk; ref = lower.Next(chunks, ref)) {
     if (chunks[ref].end() >= ends_->gap_start) return false;
   }
   for (ChunkRef ref = ends_->upper.First(chunks); ref != kNoChunk; ref = ends_->upper.Next(chunks, ref)) {
@@ -29,9 +30,10 @@ bool Heap::AreEndsInOrder() const {
 
 absl::Status Heap::Validate(Totals& totals) const {
   const Chunks chunks = this->chunks();
-  const uint64_t capacity = end_ref_ / kRefStride - 1;
-  std::vector<int64_t> holes(lanes_.size() + 1);
-  std::vector<uint64_t> bytes(lanes_.size() + 1);
+  const uint64_t capacity = records_.end_ref() / kRefStride - 1;
+  std::vector<std::array<int64_t, kZones>> holes(lanes_.last() + 1);
+  std::vector<uint64_t> bytes(lanes_.last() + 1);
+  uint64_t mixed_bytes = 0;
   uint64_t records = regions_.size();
   uint64_t cursor = 0;
   totals = {};
@@ -46,7 +48,7 @@ absl::Status Heap::Validate(Totals& totals) const {
       const Chunk& chunk = chunks[ref];
       if (chunk.prev != prev || chunk.address != cursor) return Broken("a gap or overlap", cursor);
       if (chunk.size == 0 || chunk.size % kUnit != 0) return Broken("a bad size", cursor);
-      if ((chunk.tag & (kEdgeTag | kSpareTag)) != 0 || chunk.lane() > lanes_.size()) return Broken("a bad tag", cursor);
+      if ((chunk.tag & (kEdgeTag | kSpareTag)) != 0 || chunk.lane() > lanes_.last()) return Broken("a bad tag", cursor);
       if ((chunk.tag & kLiveTag) != 0) {
         if (FindLive(chunk.address) != ref) return Broken("a block missing from the live map", cursor);
         if (chunk.live.padding >= chunk.size) return Broken("bad padding", cursor);
@@ -55,7 +57,11 @@ absl::Status Heap::Validate(Totals& totals) const {
       } else {
         if (chunk.is_hole() && Joins(chunks[prev], chunk.tag, chunk.action))
           return Broken("holes left unmerged", cursor);
-        holes[chunk.lane()] += chunk.is_hole() ? 1 : 0;
+        if (chunk.lane() == kCommonLane && home_.IsMixed(chunk) && !home_.Recount(chunks, chunk, records, mixed_bytes))
+          return Broken("spans out of order", cursor);
+        if (chunk.is_hole() && chunk.tag != kCommonLane && chunk.action < lanes_[chunk.tag].oldest)
+          return Broken("a hole older than its lane's oldest", cursor);
+        holes[chunk.lane()][ZoneAt(cursor)] += chunk.is_hole() ? 1 : 0;
         bytes[chunk.lane()] += chunk.size;
       }
       cursor = chunk.end();
@@ -68,14 +74,21 @@ absl::Status Heap::Validate(Totals& totals) const {
     const int64_t in_upper = ends_->upper.Check(chunks, kCommonLane);
     if (in_gap < 0 || in_upper < 0 || !AreEndsInOrder())
       return Broken("holes on the wrong side of the gap", ends_->gap_start);
-    holes[kCommonLane] -= in_gap + in_upper;
+    holes[kCommonLane][kMainZone] -= in_gap + in_upper;
   }
-  for (Lane lane = 0; lane <= lanes_.size(); ++lane) {
-    if (bins(lane).Check(chunks, lane) != holes[lane]) return Broken("wrong bins for the lane", lane);
-    if (lane != kCommonLane && bytes[lane] != lane_bytes(lane)) return Broken("a wrong total for the lane", lane);
+  uint64_t lane_bytes = 0;
+  for (Lane lane = 0; lane <= lanes_.last(); ++lane) {
+    for (const Zone zone : {kMainZone, kSmallZone}) {
+      if (bins(lane, zone).Check(chunks, lane) != holes[lane][zone]) return Broken("wrong bins for the lane", lane);
+    }
+    if (lane == kCommonLane) continue;
+    if (bytes[lane] != lanes_[lane].bytes) return Broken("a wrong total for the lane", lane);
+    lane_bytes += bytes[lane];
   }
+  if (lane_bytes != lanes_.pending_bytes()) return Broken("a lane missing from the queue", 0);
+  if (mixed_bytes != home_.bytes()) return Broken("a wrong total for the home lane", home_.lane());
   if (live_.Count(chunks) != totals.live_chunks) return Broken("a stale entry in the live map", 0);
-  for (ChunkRef ref = spares_; ref != kNoChunk && records <= capacity; ref = chunks[ref].next) ++records;
+  records += records_.CountSpares(capacity + 1);
   return records == capacity ? absl::OkStatus() : Broken("records lost or in use twice", 0);
 }
 

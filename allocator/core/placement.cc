@@ -48,91 +48,157 @@ Place PlaceIn(const Heap& heap, Room room, Shape shape) {
   return place;
 }
 
-const Bins& OwnBins(const Heap& heap, Lane lane, bool upper) {
-  return upper && lane == kCommonLane ? heap.ends()->upper : heap.bins(lane);
+Place PlaceInHole(const Heap& heap, ChunkRef ref, Shape shape) {
+  return PlaceIn(heap, OwnRoom(heap, ref, heap.chunks()[ref].end(), shape), shape);
 }
 
-bool IsIn(const std::vector<Lane>& lanes, const Chunk& chunk) {
-  return std::binary_search(lanes.begin(), lanes.end(), chunk.tag);
+const Bins& OwnBins(const Heap& heap, Lane lane, Zone zone, bool upper) {
+  return upper && lane == kCommonLane ? heap.ends()->upper : heap.bins(lane, zone);
 }
 
-// The first hole, in the order of best fit, that is `wanted` and that the shape fits in.
-template <typename Wanted>
-Place FirstFit(const Heap& heap, Lane lane, Shape shape, Wanted wanted) {
-  const Chunks chunks = heap.chunks();
-  const Bins& bins = OwnBins(heap, lane, shape.upper);
-  const auto search = [&](uint64_t least, uint64_t most_misfits) {
-    for (ChunkRef ref = bins.BestFit(chunks, least); ref != kNoChunk && most_misfits != 0;
-         ref = bins.Next(chunks, ref)) {
-      if (!wanted(ref)) continue;
-      if (const Place place = PlaceIn(heap, OwnRoom(heap, ref, chunks[ref].end(), shape), shape)) return place;
-      --most_misfits;
-    }
-    return Place();
-  };
-  if (const Place place = search(shape.size, kMostMisfits)) return place;
-  if (shape.alignment == kUnit) return {};
-  if (const Place place = search(std::min(kMaxBytes, shape.size + shape.alignment - kUnit), 1)) return place;
-  return search(shape.size, UINT64_MAX);
-}
+// The holes that a request may use: those of some lanes, and the common ones.
+class Usable {
+ public:
+  Usable(const Heap& heap, const std::vector<Lane>& lanes)
+      : heap_(heap), lanes_(lanes), takes_mixed_(Has(heap.home().lane())) {}
+
+  bool operator()(ChunkRef ref) const {
+    const Chunk& chunk = heap_.chunks()[ref];
+    return chunk.tag == kCommonLane ? takes_mixed_ || !heap_.home().IsMixed(chunk) : Has(chunk.tag);
+  }
+
+ private:
+  bool Has(Lane lane) const { return std::binary_search(lanes_.begin(), lanes_.end(), lane); }
+
+  const Heap& heap_;
+  const std::vector<Lane>& lanes_;
+  const bool takes_mixed_;
+};
+
+// Measures runs of usable holes, and keeps the tightest that the shape fits in.
+class RunSearch {
+ public:
+  RunSearch(const Heap& heap, const std::vector<Lane>& lanes, Shape shape)
+      : heap_(heap), chunks_(heap.chunks()), usable_(heap, lanes), shape_(shape) {}
+
+  Place best() const { return best_; }
+
+  // The run around a hole, as far as `most_steps` holes reach. Returns the steps taken.
+  uint64_t Around(ChunkRef ref, uint64_t most_steps) {
+    ChunkRef first = ref;
+    ChunkRef last = ref;
+    uint64_t steps = 1;
+    for (; steps < most_steps / 2 && usable_(chunks_[first].prev); ++steps) first = chunks_[first].prev;
+    for (; steps < most_steps && usable_(chunks_[last].next); ++steps) last = chunks_[last].next;
+    Consider(first, last);
+    return steps;
+  }
+
+  // The whole run, if this hole of a lane is the first such in it, so that each run is walked once.
+  void StartingAt(ChunkRef ref) {
+    const ChunkRef prev = chunks_[ref].prev;
+    const ChunkRef first = chunks_[prev].tag == kCommonLane && usable_(prev) ? prev : ref;
+    if (usable_(chunks_[first].prev)) return;
+    ChunkRef last = ref;
+    while (usable_(chunks_[last].next)) last = chunks_[last].next;
+    Consider(first, last);
+  }
+
+ private:
+  void Consider(ChunkRef first, ChunkRef last) {
+    const Room room = OwnRoom(heap_, first, chunks_[last].end(), shape_);
+    const Place place = PlaceIn(heap_, room, shape_);
+    const bool wins_tie = room.bytes() == best_room_ && (place.address < best_.address) != shape_.upper;
+    if (!place || (room.bytes() >= best_room_ && !wins_tie)) return;
+    best_ = place;
+    best_room_ = room.bytes();
+  }
+
+  const Heap& heap_;
+  const Chunks chunks_;
+  const Usable usable_;
+  const Shape shape_;
+  Place best_;
+  uint64_t best_room_ = UINT64_MAX;
+};
 
 }  // namespace
 
-Place BestHole(const Heap& heap, Lane lane, Shape shape) {
-  return FirstFit(heap, lane, shape, [](ChunkRef /*ref*/) { return true; });
+Place BestHole(const Heap& heap, Lane lane, Zone zone, Shape shape) {
+  const Chunks chunks = heap.chunks();
+  const Bins& bins = OwnBins(heap, lane, zone, shape.upper);
+  ChunkRef ref = bins.BestFit(chunks, shape.size);
+  if (shape.alignment == kUnit && heap.ends() == nullptr) {
+    return {ref, chunks[ref].address, heap.BlockSize(chunks[ref].size, shape.size)};
+  }
+  for (uint64_t misfits = 0; ref != kNoChunk && misfits < kMostMisfits; ++misfits, ref = bins.Next(chunks, ref)) {
+    if (const Place place = PlaceInHole(heap, ref, shape)) return place;
+  }
+  if (ref != kNoChunk) ref = bins.BestFit(chunks, std::min(kMaxBytes, shape.size + shape.alignment - kUnit));
+  return ref == kNoChunk ? Place() : PlaceInHole(heap, ref, shape);
 }
 
-Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Shape shape) {
-  const Chunks chunks = heap.chunks();
-  const auto in_lanes = [&](ChunkRef ref) { return IsIn(lanes, chunks[ref]); };
-  const auto is_common = [&](ChunkRef ref) { return chunks[ref].tag == kCommonLane; };
-
-  Place best;
-  uint64_t best_room = UINT64_MAX;
-  const auto consider = [&](ChunkRef first, uint64_t end) {
-    const Room room = OwnRoom(heap, first, end, shape);
-    const Place place = PlaceIn(heap, room, shape);
-    if (place &&
-        (room.bytes() < best_room || (room.bytes() == best_room && (place.address < best.address) != shape.upper))) {
-      best = place;
-      best_room = room.bytes();
-    }
-  };
-
-  // Of the common holes, only those that are no part of a longer run.
-  const Place alone = FirstFit(heap, kCommonLane, shape, [&](ChunkRef ref) {
-    return !in_lanes(chunks[ref].prev) && !in_lanes(chunks[ref].next);
+Place AnyHole(const Heap& heap, Lane lane, Zone zone, Shape shape, Pause pause) {
+  Place place;
+  ScanUpFrom(heap, OwnBins(heap, lane, zone, shape.upper), shape.size, pause, [&](ChunkRef ref) {
+    place = PlaceInHole(heap, ref, shape);
+    return !place;
   });
-  if (alone) consider(alone.first, chunks[alone.first].end());
+  return place;
+}
+
+Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape) {
+  constexpr int kMostSeparations = 16;
+  const Bins& bins = OwnBins(heap, kCommonLane, zone, shape.upper);
+  for (int separations = 0; separations < 2 * kMostSeparations; ++separations) {
+    const ChunkRef largest = separations < kMostSeparations ? kNoChunk : bins.Last(heap.chunks());
+    const Place place = largest != kNoChunk ? PlaceInHole(heap, largest, shape) : BestHole(heap, kCommonLane, zone, shape);
+    if (!place || !heap.home().IsMixed(heap.chunks()[place.first])) return place;
+    if (!heap.Separate(place.first)) break;
+  }
+  return {};
+}
+
+Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape shape, Place common, bool thorough) {
+  constexpr uint64_t kStepsPerRun = 64;
+  constexpr uint64_t kSteps = 256;
+  if (lanes.empty()) return common;
+  const Chunks chunks = heap.chunks();
+  RunSearch search(heap, lanes, shape);
+  if (common) search.Around(common.first, kStepsPerRun);
   for (const Lane lane : lanes) {
-    const Bins& bins = heap.bins(lane);
-    for (ChunkRef ref = bins.First(chunks); ref != kNoChunk; ref = bins.Next(chunks, ref)) {
-      const ChunkRef first = is_common(chunks[ref].prev) ? chunks[ref].prev : ref;
-      if (in_lanes(chunks[first].prev)) continue;  // An earlier hole measures this run.
-      ChunkRef last = ref;
-      while (is_common(chunks[last].next) || in_lanes(chunks[last].next)) last = chunks[last].next;
-      consider(first, chunks[last].end());
+    if (const Place own = BestHole(heap, lane, zone, shape)) search.Around(own.first, kStepsPerRun);
+    const Bins& bins = heap.bins(lane, zone);
+    uint64_t steps = 0;
+    for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && steps * lanes.size() < kSteps;
+         ref = bins.Previous(chunks, ref)) {
+      steps += search.Around(ref, kStepsPerRun);
     }
   }
-  return best;
+  for (const Lane lane : lanes) {
+    const Bins& bins = heap.bins(lane, zone);
+    for (ChunkRef ref = bins.First(chunks); thorough && !search.best() && ref != kNoChunk; ref = bins.Next(chunks, ref)) {
+      search.StartingAt(ref);
+    }
+  }
+  return search.best();
 }
 
 Place FromGap(const Heap& heap, const std::vector<Lane>& lanes, Shape shape) {
   const Chunks chunks = heap.chunks();
   const ChunkRef gap = heap.ends()->gap.First(chunks);
-  if (gap == kNoChunk) return {};
+  const Usable usable(heap, lanes);
+  if (gap == kNoChunk || !usable(gap)) return {};
   const ChunkRef Chunk::* const outwards = shape.upper ? &Chunk::next : &Chunk::prev;
   ChunkRef far = gap;
-  while (chunks[chunks[far].*outwards].tag == kCommonLane || IsIn(lanes, chunks[chunks[far].*outwards])) {
-    far = chunks[far].*outwards;
-  }
+  while (usable(chunks[far].*outwards)) far = chunks[far].*outwards;
   const ChunkRef first = shape.upper ? gap : far;
   // Never more than was asked, or the block's size would depend on the other end.
   return ExactPlace({first, chunks[first].address, chunks[shape.upper ? far : gap].end()}, shape);
 }
 
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper) {
-  const ChunkRef last = OwnBins(heap, kCommonLane, upper).Last(heap.chunks());
+  const ChunkRef last = OwnBins(heap, kCommonLane, kMainZone, upper).Last(heap.chunks());
   return std::max(last != kNoChunk ? heap.chunks()[last].size : 0, heap.ends()->gap_end - heap.ends()->gap_start);
 }
 

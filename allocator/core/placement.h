@@ -1,4 +1,7 @@
-// The searches that the hot path leaves out: with alignment, and across lanes. They change nothing.
+// The searches for a block's place. None takes the place that it finds.
+//
+// All of them start from Bins::BestFit, which is the whole search for the usual request, and so is
+// what the inline path calls.
 #ifndef BFC_ALLOCATOR_CORE_PLACEMENT_H_
 #define BFC_ALLOCATOR_CORE_PLACEMENT_H_
 
@@ -6,6 +9,7 @@
 #include <vector>
 
 #include "allocator/core/heap.h"
+#include "allocator/core/scan.h"
 
 namespace bfc {
 
@@ -21,12 +25,21 @@ struct Shape {
 // such holes, a search skips to the smallest that fits however it is aligned, if there is one.
 inline constexpr uint64_t kMostMisfits = 64;
 
-// The best fit among the holes of one lane.
-Place BestHole(const Heap& heap, Lane lane, Shape shape);
+// The best fit among the holes of one lane and zone, mixed or not.
+Place BestHole(const Heap& heap, Lane lane, Zone zone, Shape shape);
+// The same, with no limit on misfits.
+Place AnyHole(const Heap& heap, Lane lane, Zone zone, Shape shape, Pause pause);
 
-// The best fit if the holes of `lanes`, which is sorted, were merged with the common lane's.
-// Linear in the number of holes in `lanes`.
-Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Shape shape);
+// The best fit among the common holes that are not mixed. It separates the mixed ones in its way and,
+// if those are many, settles for the largest hole.
+Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape);
+
+// The best fit if the holes of `lanes`, which is sorted, were merged with the common lane's. Mixed holes
+// count only if the home lane is among them. `common` is the best of the common holes alone, if any.
+//
+// It measures the runs around each lane's best fit and its largest holes, which are all of them
+// unless there are hundreds. If none fits and it is `thorough`, it goes on until one does.
+Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape shape, Place common, bool thorough);
 
 // For a two-ended heap: the outermost place in the gap and the holes of `lanes` that run up to it.
 Place FromGap(const Heap& heap, const std::vector<Lane>& lanes, Shape shape);

@@ -50,6 +50,7 @@ void WriteStats(const MemoryMap& map, WireWriter& out) {
     out.Integer({1001, "peak_pool_bytes"}, map.peak_pool_bytes);
     out.Integer({1002, "largest_free_block_bytes"}, usage.largest_free_bytes);
     out.Integer({1003, "pending_bytes"}, usage.pending_bytes + usage.graph_bytes);
+    out.Integer({1004, "page_moves"}, map.page_moves);
   });
 }
 
@@ -65,6 +66,7 @@ void WriteFailure(const FailedRequest& request, WireWriter& out) {
     out.Integer({8, "during_capture"}, request.during_capture);
     out.Text({9, "end"}, request.end);
     out.Integer({10, "end_largest_free_bytes"}, request.end_largest_free_bytes);
+    out.Integer({11, "pinned_bytes"}, request.pinned_bytes);
   });
 }
 
@@ -100,12 +102,11 @@ void WriteAllButChunks(const MemoryMap& map, WireWriter& out) {
   out.Integer({1000, "format_version"}, kDumpFormatVersion);
   if (map.failure) WriteFailure(*map.failure, out);
   if (map.limit_bytes) out.PresentInteger({1002, "limit_bytes"}, *map.limit_bytes);
-  for (const AddressRange& region : map.regions) {
-    out.Message({1003, "region"}, [&] {
-      out.Integer({1, "address"}, region.address);
-      out.Integer({2, "size"}, region.bytes);
-    });
-  }
+  const auto write_range = [&out](AddressRange range) {
+    out.Integer({1, "address"}, range.address);
+    out.Integer({2, "size"}, range.bytes);
+  };
+  for (const AddressRange& region : map.regions) out.Message({1003, "region"}, [&] { write_range(region); });
   WriteSurroundings(map, out);
   out.Text({1006, "backing"}, map.backing);
   out.Text({1007, "growth"}, map.growth);
@@ -114,6 +115,8 @@ void WriteAllButChunks(const MemoryMap& map, WireWriter& out) {
   out.Integer({1010, "page_bytes"}, map.page_bytes);
   out.Integer({1011, "action_count"}, map.action_count);
   out.Integer({1012, "snap_shots_overwritten"}, map.history.overwritten);
+  if (map.small_zone.bytes != 0) out.Message({1013, "small_zone"}, [&] { write_range(map.small_zone); });
+  out.Integer({1014, "small_page_bytes"}, map.small_page_bytes);
 }
 
 }  // namespace

@@ -46,6 +46,7 @@ struct FailedRequest {
   // Of a two-ended pool that was not simply full: "lower" or "upper", and the most that it could have had.
   std::string end;
   uint64_t end_largest_free_bytes = 0;
+  uint64_t pinned_bytes = 0;  // Pinned by the program, in use or not.
 };
 
 struct ProcessInfo {
@@ -62,6 +63,9 @@ struct MapHeader {
   std::optional<uint64_t> limit_bytes;
   uint64_t headroom_bytes = 0;
   uint64_t page_bytes = 0;  // 0 unless the pool is paged.
+  // The addresses that a paged pool keeps for small blocks, and the size of their pages. Empty if none.
+  AddressRange small_zone;
+  uint64_t small_page_bytes = 0;
   std::string backing;
   std::string growth;
   std::string split;
@@ -74,6 +78,11 @@ struct MapHeader {
   uint64_t peak_bytes_in_use = 0;
   uint64_t peak_pool_bytes = 0;
   uint64_t largest_alloc_size = 0;
+  uint64_t page_moves = 0;
+
+  uint64_t PageBytesAt(uint64_t address) const {
+    return address - small_zone.address < small_zone.bytes ? small_page_bytes : page_bytes;
+  }
 };
 
 struct MemoryMap : MapHeader {

@@ -75,17 +75,16 @@ std::vector<OwnerUsage> SumOwners(const MemoryMap& map) {
 }
 
 std::vector<PagePin> FindPagePins(const MemoryMap& map) {
-  const uint64_t page_bytes = map.page_bytes;
-  if (page_bytes == 0) return {};
+  if (map.page_bytes == 0) return {};
   std::vector<PagePin> pins(map.owners.size());
   std::vector<uint64_t> last_pinned(map.owners.size(), UINT64_MAX);
 
-  uint64_t page = 0;
+  uint64_t page = 0;  // Its address.
   uint64_t page_live = 0;
   std::vector<std::pair<uint32_t, uint64_t>> tenants;  // Owner and bytes, on `page`.
   const auto leave_page = [&] {
     for (const auto& [owner, bytes] : tenants) {
-      if (page_live >= page_bytes / 2) break;
+      if (page_live >= map.PageBytesAt(page) / 2) break;
       pins[owner].live_bytes += bytes;
       if (std::exchange(last_pinned[owner], page) != page) ++pins[owner].pages;
     }
@@ -93,8 +92,9 @@ std::vector<PagePin> FindPagePins(const MemoryMap& map) {
     page_live = 0;
   };
   const auto add = [&](uint32_t owner, uint64_t address, uint64_t bytes) {
-    if (address / page_bytes != page) leave_page();
-    page = address / page_bytes;
+    const uint64_t start = address - address % map.PageBytesAt(address);
+    if (start != page) leave_page();
+    page = start;
     page_live += bytes;
     tenants.emplace_back(owner, bytes);
   };
@@ -102,6 +102,7 @@ std::vector<PagePin> FindPagePins(const MemoryMap& map) {
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state != ChunkState::kLive) continue;
     // Only a chunk's first and last pages can be partly filled.
+    const uint64_t page_bytes = map.PageBytesAt(chunk.address);
     const uint64_t head = std::min(chunk.size, page_bytes - chunk.address % page_bytes);
     const uint64_t tail = (chunk.size - head) % page_bytes;
     add(chunk.owner, chunk.address, head);

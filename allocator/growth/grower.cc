@@ -47,7 +47,7 @@ absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRan
     {
       LockHolder hold(memory_.lock);
       edge = heap.regions()[index];
-      if (!heap.IsIdle(edge)) continue;
+      if (!heap.IsIdle(edge) || pins_.Unpinned(RangeOf(edge)) != std::vector{RangeOf(edge)}) continue;
       const Chunk& region = heap.chunks()[edge];
       claimed = heap.Claim({region.next, region.address, region.size});
     }

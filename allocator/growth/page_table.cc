@@ -7,12 +7,12 @@
 
 namespace bfc {
 
-PageTable::PageTable(uint64_t page_bytes)
-    : backed_below_(page_bytes == 0 ? UINT64_MAX : 0),
-      page_bytes_(page_bytes),
-      page_shift_(std::countr_zero(page_bytes)) {}
+PageTable::PageTable(uint64_t page_bytes) : page_bytes_(page_bytes) {
+  backed_below_.fill(page_bytes == 0 ? UINT64_MAX : 0);
+}
 
 uint64_t PageTable::Reservation::Find(uint64_t page, uint64_t end, bool backed) const {
+  if (!backed) page = std::max(page, first_unbacked);
   for (; page < end && page / 64 < bits.size(); page = AlignDown(page, 64) + 64) {
     const uint64_t word = (backed ? bits[page / 64] : ~bits[page / 64]) >> page % 64;
     if (word != 0) return std::min(end, page + std::countr_zero(word));
@@ -26,27 +26,32 @@ size_t PageTable::IndexOf(uint64_t address) const {
          reservations_.begin();
 }
 
+AddressRange PageTable::small_zone() const {
+  for (const Reservation& reservation : reservations_) {
+    if (reservation.zone == kSmallZone) return reservation.range;
+  }
+  return {};
+}
+
 bool PageTable::IsBacked(AddressRange range) const {
-  if (range.end() <= backed_below_) return true;
+  if (page_bytes_ == 0) return true;
   const Reservation& reservation = reservations_[IndexOf(range.address)];
-  const uint64_t offset = range.address - reservation.range.address;
-  const uint64_t end = ((offset + range.bytes - 1) >> page_shift_) + 1;
-  return reservation.Find(offset >> page_shift_, end, false) == end;
+  const uint64_t end = reservation.PageOf(range.end() - 1) + 1;
+  return reservation.Find(reservation.PageOf(range.address), end, false) == end;
 }
 
 void PageTable::ForEachRun(AddressRange range, bool backed, absl::FunctionRef<void(AddressRange)> visit) const {
   if (range.bytes == 0) return;
-  if (range.end() <= backed_below_) {
+  if (page_bytes_ == 0) {
     if (backed) visit(range);
     return;
   }
   const Reservation& reservation = reservations_[IndexOf(range.address)];
-  const uint64_t base = reservation.range.address;
-  const uint64_t end = (Around(range).end() - base) >> page_shift_;
-  for (uint64_t page = (range.address - base) >> page_shift_; (page = reservation.Find(page, end, backed)) < end;) {
-    const uint64_t start = std::max(range.address, base + (page << page_shift_));
+  const uint64_t end = reservation.PageOf(range.end() - 1) + 1;
+  for (uint64_t page = reservation.PageOf(range.address); (page = reservation.Find(page, end, backed)) < end;) {
+    const uint64_t start = std::max(range.address, reservation.AddressOf(page));
     page = reservation.Find(page, end, !backed);
-    visit({start, std::min(range.end(), base + (page << page_shift_)) - start});
+    visit({start, std::min(range.end(), reservation.AddressOf(page)) - start});
   }
 }
 
@@ -57,17 +62,22 @@ uint64_t PageTable::CountBytes(AddressRange range, bool backed) const {
 }
 
 AddressRange PageTable::Around(AddressRange range) const {
-  const uint64_t start = AlignDown(range.address, page_bytes_);
-  return {start, AlignUp(range.end(), page_bytes_) - start};
+  if (page_bytes_ == 0) return range;
+  const uint64_t page = PageBytesAt(range.address);
+  const uint64_t start = AlignDown(range.address, page);
+  return {start, AlignUp(range.end(), page) - start};
 }
 
 AddressRange PageTable::Within(AddressRange range) const {
-  const uint64_t start = AlignUp(range.address, page_bytes_);
-  return {start, Excess(AlignDown(range.end(), page_bytes_), start)};
+  if (page_bytes_ == 0) return range;
+  const uint64_t page = PageBytesAt(range.address);
+  const uint64_t start = AlignUp(range.address, page);
+  return {start, Excess(AlignDown(range.end(), page), start)};
 }
 
-void PageTable::AddReservation(AddressRange range) {
-  reservations_.insert(reservations_.begin() + IndexOf(range.address), {.range = range});
+void PageTable::AddReservation(AddressRange range, Zone zone, uint64_t page_bytes) {
+  reservations_.insert(reservations_.begin() + IndexOf(range.address),
+                       {.range = range, .zone = zone, .page_shift = std::countr_zero(page_bytes)});
   UpdateBackedBelow();
 }
 
@@ -78,28 +88,32 @@ void PageTable::RemoveReservation(uint64_t address) {
 
 void PageTable::Prepare(AddressRange pages) {
   Reservation& reservation = reservations_[IndexOf(pages.address)];
-  const uint64_t words = (((pages.end() - reservation.range.address) >> page_shift_) + 63) / 64;
+  const uint64_t words = (reservation.PageOf(pages.end()) + 63) / 64;
   if (reservation.bits.size() < words) reservation.bits.resize(words);
 }
 
 void PageTable::Set(AddressRange pages, bool backed) {
   Reservation& reservation = reservations_[IndexOf(pages.address)];
-  const uint64_t end = (pages.end() - reservation.range.address) >> page_shift_;
-  for (uint64_t page = (pages.address - reservation.range.address) >> page_shift_; page < end;) {
+  const uint64_t first = reservation.PageOf(pages.address);
+  const uint64_t end = reservation.PageOf(pages.end());
+  for (uint64_t page = first; page < end;) {
     const uint64_t count = std::min(end - page, 64 - page % 64);
     const uint64_t mask = ~uint64_t{0} >> (64 - count) << page % 64;
     uint64_t& word = reservation.bits[page / 64];
     word = backed ? word | mask : word & ~mask;
     page += count;
   }
+  reservation.first_unbacked = backed ? reservation.Find(0, reservation.PageOf(reservation.range.end()), false)
+                                      : std::min(reservation.first_unbacked, first);
   UpdateBackedBelow();
 }
 
 void PageTable::UpdateBackedBelow() {
-  backed_below_ = 0;
-  if (reservations_.empty()) return;
-  const Reservation& lowest = reservations_.front();
-  backed_below_ = lowest.range.address + (lowest.Find(0, lowest.range.bytes >> page_shift_, false) << page_shift_);
+  backed_below_.fill(0);
+  // Downwards, so that each zone's lowest reservation has the last word.
+  for (auto reservation = reservations_.rbegin(); reservation != reservations_.rend(); ++reservation) {
+    backed_below_[reservation->zone] = reservation->AddressOf(reservation->first_unbacked);
+  }
 }
 
 uint64_t PageTable::bookkeeping_bytes() const {

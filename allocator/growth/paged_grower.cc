@@ -1,10 +1,12 @@
 // growth=paged: the heap's regions are reserved address space, backed page by page.
 //
-// Placement ignores what is backed, so it depends only on the live blocks. A page is idle when it
-// lies wholly inside a hole of the common lane, which no stream or graph can still touch. Its bit
-// is cleared before it is unmapped and set after it is mapped, so a thread that sees the bit may
-// use the page.
+// While the limit has room, placement ignores what is backed, so it depends only on the live blocks.
+// A page is idle when it lies wholly inside a part of a common hole that no stream or graph can still
+// touch. Its bit is cleared before it is unmapped and set after it is mapped, so a thread that sees
+// the bit may use the page.
 #include <algorithm>
+#include <array>
+#include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "allocator/base/align.h"
@@ -16,27 +18,43 @@ namespace {
 
 class PagedGrower final : public Grower {
  public:
-  PagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, VirtualMemory& virtual_memory)
-      : Grower(memory, backing, limits), virtual_memory_(virtual_memory), page_(virtual_memory.page_bytes()) {}
+  PagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, VirtualMemory& pages,
+              VirtualMemory& small_pages)
+      : Grower(memory, backing, limits), zones_{&pages, &small_pages}, page_(pages.page_bytes()) {}
 
-  absl::Status Adopt(AddressRange reservation) {
+  absl::Status Adopt(AddressRange reservation, Zone zone) {
     LockHolder hold(memory_.lock);
     if (!memory_.heap.ReserveRecords()) return NoHostMemory();
-    memory_.pages.AddReservation(reservation);
+    memory_.pages.AddReservation(reservation, zone, zones_[zone]->page_bytes());
     absl::Cleanup undo = [&] { memory_.pages.RemoveReservation(reservation.address); };
-    memory_.heap.AddRegion(reservation.address, reservation.bytes);
+    zone == kSmallZone ? memory_.heap.AddSmallZone(reservation.address, reservation.bytes, SmallBlockLimit())
+                       : memory_.heap.AddRegion(reservation.address, reservation.bytes);
     std::move(undo).Cancel();
     return absl::OkStatus();
+  }
+
+  // A pool works without one, so where address space is scarce the main zone gets it all.
+  void TryAddSmallZone() {
+    // The zone may leave most of a page unused, which a smaller pool would notice.
+    constexpr uint64_t kFewestPages = 16;
+    const uint64_t small_page = zones_[kSmallZone]->page_bytes();
+    if (SmallBlockLimit() <= kUnit || limits_.limit < kFewestPages * small_page) return;
+    const uint64_t roomy = RoomyReservation(limits_.limit, page_);
+    // Both at once, so that they lie the same way in every pool.
+    if (memory_.heap.regions().empty() && !Reserve(roomy, roomy, kMainZone).ok()) return;
+    const uint64_t bytes = AlignUp(roomy / 2, small_page);
+    Reserve(bytes, bytes, kSmallZone).IgnoreError();
   }
 
   absl::StatusOr<bool> Extend(Shape shape, bool may_release) override {
     const uint64_t need = AlignUp(shape.size + Excess(shape.alignment, page_), page_);
     if (need > kMaxBytes) return false;
-    absl::Status reserved = Reserve(need);
+    const uint64_t wanted = std::max(need, RoomyReservation(limits_.limit, page_));
+    absl::Status reserved = Reserve(need, wanted, kMainZone);
     if (absl::IsResourceExhausted(reserved) && may_release) {
       BFC_RETURN_IF_ERROR(Trim().status());
       BFC_RETURN_IF_ERROR(RemoveIdleRegions([this](AddressRange range) { return Unreserve(range); }));
-      reserved = Reserve(need);
+      reserved = Reserve(need, wanted, kMainZone);
     }
     BFC_RETURN_IF_ERROR(reserved);
     return true;
@@ -46,65 +64,33 @@ class PagedGrower final : public Grower {
     const AddressRange pages = memory_.pages.Around(range);
     const uint64_t missing = Missing(pages);
     if (missing == 0) return true;
-    BFC_ASSIGN_OR_RETURN(const uint64_t device_room, DeviceRoom());
-    const uint64_t over_limit = Excess(missing, AlignDown(LimitRoom(), page_));
-    const uint64_t shortfall = std::max(over_limit, Excess(missing, AlignDown(device_room, page_)));
+    const uint64_t over_limit = Excess(missing, LimitRoom());
+    if (over_limit != 0 && !may_release) return false;
+    BFC_ASSIGN_OR_RETURN(const uint64_t device_room, IsDeviceRoomBinding() ? DeviceRoom() : UINT64_MAX);
+    const uint64_t shortfall = std::max(over_limit, Excess(missing, device_room));
 
-    const absl::Cleanup end_batch = [this] { virtual_memory_.ReleaseSpares(); };
+    const absl::Cleanup end_batch = [this] { ReleaseSpares(); };
+    const Zone zone = memory_.heap.ZoneAt(range.address);
     if (shortfall != 0) {
-      BFC_ASSIGN_OR_RETURN(const uint64_t idle, may_release ? Evict(shortfall, shortfall) : uint64_t{0});
+      BFC_ASSIGN_OR_RETURN(const uint64_t idle, may_release ? Evict(shortfall, shortfall, zone) : uint64_t{0});
       if (idle < over_limit) return false;
       if (idle < shortfall) return DeviceRefusal(missing - idle, device_room);
     }
-    absl::Status mapped = MapMissing(pages);
+    absl::Status mapped = MapUnlessRefused(pages);
     if (absl::IsResourceExhausted(mapped) && may_release) {
-      // The device has less than it said, or says nothing. Move pages rather than ask for more.
-      BFC_ASSIGN_OR_RETURN(const uint64_t idle, Evict(0, Missing(pages)));
-      if (idle != 0) mapped = MapMissing(pages);
+      // The device is full. Move pages rather than ask for more.
+      BFC_RETURN_IF_ERROR(Evict(0, Missing(pages), zone).status());
+      mapped = MapUnlessRefused(pages);
     }
     BFC_RETURN_IF_ERROR(mapped);
     return true;
   }
 
-  Place CheapestPlace(Shape shape) const override {
-    const Chunks chunks = memory_.heap.chunks();
-    const Bins& bins = memory_.heap.bins(kCommonLane);
-    Place best;
-    uint64_t best_cost = UINT64_MAX;
-    for (ChunkRef ref = bins.BestFit(chunks, shape.size); ref != kNoChunk; ref = bins.Next(chunks, ref)) {
-      // The pages at a hole's two ends hold live bytes already, so using them is free.
-      const Chunk& hole = chunks[ref];
-      const AddressRange inner = memory_.pages.Within({hole.address, hole.size});
-      for (const uint64_t address :
-           {AlignUp(hole.address, shape.alignment), AlignDown(hole.end() - shape.size, shape.alignment)}) {
-        if (address < hole.address || address + shape.size > hole.end()) continue;
-        const AddressRange pages = memory_.pages.Around({address, shape.size});
-        const uint64_t cost = Excess(std::min(pages.end(), inner.end()), std::max(pages.address, inner.address));
-        if (cost < best_cost) {
-          best = {ref, address, shape.size};
-          best_cost = cost;
-        }
-      }
-    }
-    return best;
-  }
-
-  Place BackedPlace(Shape shape) const override {
-    const Chunks chunks = memory_.heap.chunks();
-    const Bins& bins = memory_.heap.bins(kCommonLane);
-    Place found;
-    for (ChunkRef ref = bins.BestFit(chunks, shape.size); ref != kNoChunk && !found; ref = bins.Next(chunks, ref)) {
-      memory_.pages.ForEachRun({chunks[ref].address, chunks[ref].size}, true, [&](AddressRange run) {
-        const uint64_t address = AlignUp(run.address, shape.alignment);
-        if (!found && address + shape.size <= run.end()) found = {ref, address, shape.size};
-      });
-    }
-    return found;
-  }
+  void ForgetRefusal() override { refused_bytes_ = UINT64_MAX; }
 
   absl::StatusOr<uint64_t> Trim() override {
-    const absl::Cleanup end_batch = [this] { virtual_memory_.ReleaseSpares(); };
-    return Evict(0, UINT64_MAX);
+    const absl::Cleanup end_batch = [this] { ReleaseSpares(); };
+    return Evict(0, UINT64_MAX, std::nullopt);
   }
 
   void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
@@ -114,15 +100,24 @@ class PagedGrower final : public Grower {
         unmapped = unmapped && Unmap(run).ok();
         if (unmapped) released(run);
       });
-      if (unmapped) OrNoHostMemory([&] { return virtual_memory_.Unreserve(RangeOf(edge)); }).IgnoreError();
+      if (unmapped) OrNoHostMemory([&] { return PagesOf(RangeOf(edge)).Unreserve(RangeOf(edge)); }).IgnoreError();
     }
-    virtual_memory_.ReleaseSpares();
+    ReleaseSpares();
   }
 
  private:
   void Removed(AddressRange reservation) override { memory_.pages.RemoveReservation(reservation.address); }
 
-  // Only a Grower changes the page table, so it can read it without the lock.
+  // Larger blocks in the zone would waste more of its pages than they save of the main zone's.
+  uint64_t SmallBlockLimit() const { return std::min(64 * kKiB, page_ / 32); }
+
+  void ReleaseSpares() {
+    zones_[kMainZone]->ReleaseSpares();
+    if (zones_[kSmallZone] != zones_[kMainZone]) zones_[kSmallZone]->ReleaseSpares();
+  }
+
+  // Only a Grower changes the zones and the page table, so it can read them without the lock.
+  VirtualMemory& PagesOf(AddressRange range) const { return *zones_[memory_.heap.ZoneAt(range.address)]; }
   uint64_t Missing(AddressRange pages) const { return memory_.pages.CountBytes(pages, false); }
 
   std::vector<AddressRange> Runs(AddressRange range, bool backed) const {
@@ -131,18 +126,20 @@ class PagedGrower final : public Grower {
     return runs;
   }
 
-  absl::Status Reserve(uint64_t need) {
+  absl::Status Reserve(uint64_t need, uint64_t wanted, Zone zone) {
     // Address space that is refused is scarce, so fall back to little rather than to all that is left.
     constexpr uint64_t kModestReservation = kGiB;
-    uint64_t bytes = std::max(need, RoomyReservation(limits_.limit, page_));
-    absl::StatusOr<uint64_t> address = virtual_memory_.Reserve(bytes);
+    VirtualMemory& space = *zones_[zone];
+    uint64_t bytes = wanted;
+    const auto reserve = [&] { return OrNoHostMemory([&] { return space.Reserve(bytes); }); };
+    absl::StatusOr<uint64_t> address = reserve();
     while (absl::IsResourceExhausted(address.status()) && bytes > need) {
       bytes = std::max(need, AlignDown(std::min(bytes / 2, kModestReservation), page_));
-      address = virtual_memory_.Reserve(bytes);
+      address = reserve();
     }
     BFC_RETURN_IF_ERROR(address.status());
-    absl::Status adopted = OrNoHostMemory([&] { return Adopt({*address, bytes}); });
-    if (!adopted.ok()) virtual_memory_.Unreserve({*address, bytes}).IgnoreError();
+    absl::Status adopted = OrNoHostMemory([&] { return Adopt({*address, bytes}, zone); });
+    if (!adopted.ok()) OrNoHostMemory([&] { return space.Unreserve({*address, bytes}); }).IgnoreError();
     return adopted;
   }
 
@@ -151,7 +148,19 @@ class PagedGrower final : public Grower {
     const std::vector<AddressRange> runs = Runs(reservation, true);
     ExpectEvents(runs.size());
     BFC_RETURN_IF_ERROR(UnmapRuns(runs));
-    return virtual_memory_.Unreserve(reservation);
+    return PagesOf(reservation).Unreserve(reservation);
+  }
+
+  // A refused call may have mapped and unmapped all that the device has free, which takes seconds.
+  absl::Status MapUnlessRefused(AddressRange pages) {
+    const uint64_t missing = Missing(pages);
+    if (missing >= refused_bytes_) return refusal_;
+    absl::Status mapped = MapMissing(pages);
+    if (absl::IsResourceExhausted(mapped)) {
+      refused_bytes_ = missing;
+      refusal_ = mapped;
+    }
+    return mapped;
   }
 
   absl::Status MapMissing(AddressRange pages) {
@@ -162,7 +171,7 @@ class PagedGrower final : public Grower {
     const std::vector<AddressRange> runs = Runs(pages, false);
     ExpectEvents(runs.size());
     for (size_t i = 0; i < runs.size(); ++i) {
-      absl::Status mapped = OrNoHostMemory([&] { return virtual_memory_.Map(runs[i]); });
+      absl::Status mapped = OrNoHostMemory([&] { return PagesOf(pages).Map(runs[i]); });
       if (mapped.ok()) continue;
       // Undo the earlier runs. One that will not go stays in the pool, idle.
       while (i-- > 0) {
@@ -175,7 +184,7 @@ class PagedGrower final : public Grower {
   }
 
   absl::Status Unmap(AddressRange run) {
-    return OrNoHostMemory([&] { return virtual_memory_.Unmap(run); });
+    return OrNoHostMemory([&] { return PagesOf(run).Unmap(run); });
   }
 
   void Gained(AddressRange run) {
@@ -184,30 +193,54 @@ class PagedGrower final : public Grower {
     Count({run, true});
   }
 
-  // Unmaps idle pages, up to `most` bytes, unless there are fewer than `least`. Returns the bytes found.
-  absl::StatusOr<uint64_t> Evict(uint64_t least, uint64_t most) {
+  // The idle pages of a hole that have no pin, in address order. Needs the lock.
+  std::vector<AddressRange> IdleRuns(const Chunk& hole) {
+    std::vector<AddressRange> runs;
+    memory_.heap.home().ForEachPart(memory_.heap.chunks(), hole, [&](HomeFrees::Part part) {
+      if (part.date != 0) return true;
+      for (const AddressRange& pages : pins().Unpinned(memory_.pages.Within({part.address, part.size}))) {
+        memory_.pages.ForEachRun(pages, true, [&runs](AddressRange run) { runs.push_back(run); });
+      }
+      return true;
+    });
+    return runs;
+  }
+
+  // Unmaps idle pages until they make `most` bytes, unless they make less than `least`. Returns the
+  // bytes found. The pages count as moved if a zone is `taking` them.
+  absl::StatusOr<uint64_t> Evict(uint64_t least, uint64_t most, std::optional<Zone> taking) {
     std::vector<AddressRange> victims;
     uint64_t found = 0;
     {
       LockHolder hold(memory_.lock);
       const Chunks chunks = memory_.heap.chunks();
-      const Bins& bins = memory_.heap.bins(kCommonLane);
-      // Best fit comes last to the far ends of the largest holes, and those make the longest runs.
-      for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size >= page_ && found < most;
-           ref = bins.Previous(chunks, ref)) {
-        const std::vector<AddressRange> runs =
-            Runs(memory_.pages.Within({chunks[ref].address, chunks[ref].size}), true);
-        for (auto run = runs.rbegin(); run != runs.rend() && found < most; ++run) {
-          const uint64_t bytes = std::min(run->bytes, most - found);
-          victims.push_back({run->end() - bytes, bytes});
-          found += bytes;
+      uint64_t pages = 0;
+      for (const Zone zone : {taking.value_or(kMainZone), taking == kSmallZone ? kMainZone : kSmallZone}) {
+        const Bins& bins = memory_.heap.bins(kCommonLane, zone);
+        const uint64_t page = zones_[zone]->page_bytes();
+        // Best fit comes last to the far ends of the largest holes, and those make the longest runs.
+        for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size >= page && found < most;
+             ref = bins.Previous(chunks, ref)) {
+          const std::vector<AddressRange> runs = IdleRuns(chunks[ref]);
+          for (auto run = runs.rbegin(); run != runs.rend() && found < most; ++run) {
+            const uint64_t bytes = AlignUp(std::min(run->bytes, most - found), page);
+            victims.push_back({run->end() - bytes, bytes});
+            found += bytes;
+            pages += bytes / page;
+          }
         }
       }
       if (found < least) return found;
       ExpectEvents(victims.size());
       for (const AddressRange& run : victims) memory_.pages.Set(run, false);
+      if (taking) memory_.page_moves += pages;
     }
+    if (found != 0) ForgetRefusal();
     BFC_RETURN_IF_ERROR(UnmapRuns(victims));
+    // Pages of another size cannot be mapped again as they are, so the device gets them back first.
+    for (VirtualMemory* const space : zones_) {
+      if (taking && space != zones_[*taking]) space->ReleaseSpares();
+    }
     return found;
   }
 
@@ -223,8 +256,10 @@ class PagedGrower final : public Grower {
     return status;
   }
 
-  VirtualMemory& virtual_memory_;
-  const uint64_t page_;
+  const std::array<VirtualMemory*, kZones> zones_;
+  const uint64_t page_;  // Of the main zone.
+  uint64_t refused_bytes_ = UINT64_MAX;
+  absl::Status refusal_;
 };
 
 }  // namespace
@@ -235,9 +270,11 @@ uint64_t RoomyReservation(uint64_t limit, uint64_t page_bytes) {
 }
 
 absl::StatusOr<std::unique_ptr<Grower>> MakePagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits,
-                                                        VirtualMemory& virtual_memory, AddressRange reservation) {
-  auto grower = std::make_unique<PagedGrower>(memory, backing, limits, virtual_memory);
-  if (reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->Adopt(reservation));
+                                                        VirtualMemory& pages, VirtualMemory& small_pages,
+                                                        AddressRange reservation) {
+  auto grower = std::make_unique<PagedGrower>(memory, backing, limits, pages, small_pages);
+  if (reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->Adopt(reservation, kMainZone));
+  grower->TryAddSmallZone();
   return grower;
 }
 

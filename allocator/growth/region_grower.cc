@@ -53,7 +53,7 @@ class RegionGrower final : public Grower {
   absl::StatusOr<bool> Add(uint64_t need, Shape shape) {
     if (need > LimitRoom()) return false;
     BFC_ASSIGN_OR_RETURN(const uint64_t device_room, DeviceRoom());
-    if (need > device_room) return DeviceRefusal(need, device_room);
+    if (need > device_room && IsDeviceRoomBinding()) return DeviceRefusal(need, device_room);
 
     // A whole number of such requests leaves no useless tail if more of them follow.
     const uint64_t step = std::clamp(memory_.pool_bytes, kSmallestStep, kLargestStep);

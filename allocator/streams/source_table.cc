@@ -115,7 +115,7 @@ std::vector<std::unique_ptr<Source>> SourceTable::Prune(absl::FunctionRef<bool(u
     dropped.push_back(std::move(source));
   }
   std::erase(sources_, nullptr);
-  crowded_at_ = 2 * (lanes_.size() - free_lanes_.size()) + kRoomyLanes;
+  crowded_at_ = 2 * lanes_in_use() + kRoomyLanes;
   return dropped;
 }
 

@@ -50,10 +50,11 @@ class SourceTable {
   // Drops the lanes and sources that nothing needs, and returns the sources.
   std::vector<std::unique_ptr<Source>> Prune(absl::FunctionRef<bool(uint32_t lane)> is_empty);
   // So much has been added since the last Prune that another is due.
-  bool is_crowded() const { return lanes_.size() - free_lanes_.size() > crowded_at_; }
+  bool is_crowded() const { return lanes_in_use() > crowded_at_; }
+  size_t lanes_in_use() const { return lanes_.size() - free_lanes_.size(); }
 
  private:
-  static constexpr size_t kRoomyLanes = 64;
+  static constexpr size_t kRoomyLanes = 32;
 
   Source* FindInMap(StreamKey key);
   // Makes sure that TakeLane, and any number of DropLanes, cannot throw.

@@ -98,7 +98,8 @@ class BfcAllocator {
   // Counts from 1, and is never repeated.
   absl::StatusOr<uint64_t> AllocationId(const void* block) const;
 
-  Stats GetStats() const;
+  // The tag keeps this apart from the symbol that gives programs built with 0.1.0 their shorter Stats.
+  [[gnu::abi_tag("v2")]] Stats GetStats() const;
   // Zeroes the counts and lowers the peaks to the present.
   void ClearStats();
   // Reads the snapshot ring. Takes no lock, and never delays an allocation.
@@ -107,6 +108,11 @@ class BfcAllocator {
   // Waits for pending frees, gives idle regions or pages back to the backing, and returns their size.
   // Does nothing while a graph capture that has used this allocator is open.
   absl::StatusOr<size_t> Trim();
+  // Keeps the pages or region under a block where they are, even after the block's free, until
+  // UnpinPages gets the same address. For memory that is registered with NCCL or exported. Other
+  // blocks can still use it. Each pin needs its own unpin.
+  absl::Status PinPages(const void* block);
+  absl::Status UnpinPages(const void* block);
   // Lets another CUDA device use a paged pool's memory.
   absl::Status GrantPeerAccess(int device);
 

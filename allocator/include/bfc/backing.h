@@ -33,6 +33,7 @@ struct AddressRange {
 // The memory that a backing draws on, counting every user of it.
 struct DeviceTotals {
   uint64_t total_bytes = 0;
+  // A hint: a pool with no headroom asks for more all the same, and believes only a refusal.
   uint64_t free_bytes = 0;
   // More than `free_bytes` can be had, as with pageable or managed memory.
   bool overcommits = false;
@@ -87,6 +88,7 @@ class Backing {
 
   // Called once, when the pool is made. Returns null if the backing cannot be paged, and otherwise
   // an object that it owns. `page_bytes` is the user's choice, or 0 to leave it to the backing.
+  // Such a backing has one size of page, for small blocks too.
   virtual absl::StatusOr<VirtualMemory*> OpenVirtualMemory(uint64_t /*page_bytes*/, uint64_t /*limit_bytes*/) {
     return nullptr;
   }

@@ -88,6 +88,10 @@ uint64_t bfc_allocation_id(bfc_allocator* allocator, const void* block);
 
 /* Gives idle memory back to the backing and returns its size. */
 size_t bfc_trim(bfc_allocator* allocator);
+/* Keeps the memory under a block where it is, even after the block's free, until bfc_unpin_pages gets
+ * the same address. For memory that is registered with NCCL or exported. Each pin needs its own unpin. */
+int bfc_pin_pages(bfc_allocator* allocator, const void* block);
+int bfc_unpin_pages(bfc_allocator* allocator, const void* block);
 /* Lets another CUDA device use a paged pool's memory. */
 int bfc_grant_peer_access(bfc_allocator* allocator, int device);
 /* Recounts all bookkeeping and, with the option debug, looks for stray writes. Slow. */
@@ -130,6 +134,7 @@ typedef struct bfc_stats {
   uint64_t largest_free_block_bytes;
   uint64_t bytes_limit;
   uint64_t bookkeeping_bytes;
+  uint64_t num_page_moves;
 } bfc_stats;
 
 int bfc_get_stats(bfc_allocator* allocator, bfc_stats* stats);

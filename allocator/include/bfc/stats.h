@@ -28,6 +28,10 @@ struct Stats {
   uint64_t bytes_limit = 0;
   // Host memory that the allocator's own tables take.
   uint64_t bookkeeping_bytes = 0;
+
+  // Pages taken out of one hole to back a block elsewhere, because the limit or the device had no room
+  // for new ones. Each costs driver calls. Since creation or the last ClearStats.
+  uint64_t num_page_moves = 0;
 };
 
 // The bytes in use after one action. Each allocation and each free is an action, counted from 1.

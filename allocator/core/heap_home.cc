@@ -1,0 +1,64 @@
+// Heap's methods that move the home lane's frees out of the common holes, and back in.
+#include "allocator/core/heap.h"
+
+namespace bfc {
+
+void Heap::Settle(Lane home, uint64_t now) {
+  home_.Settle(records_, home, now);
+  if (home == kCommonLane) is_united_ = false;
+}
+
+bool Heap::Separate(ChunkRef hole) {
+  // Each round cuts off the first pending part. What lies after it keeps the hole's record.
+  for (bool has_more = true; has_more;) {
+    if (!ReserveRecords()) return false;
+    const Chunks chunks = this->chunks();
+    HomeFrees::Part part;
+    home_.ForEachPart(chunks, chunks[hole], [&part](HomeFrees::Part next) {
+      part = next;
+      return next.date == 0;
+    });
+    if (part.date == 0) {
+      home_.Unmix(records_, chunks[hole]);
+      return true;
+    }
+    const bool has_front = part.address != chunks[hole].address;
+    has_more = part.address + part.size != chunks[hole].end();
+    // Pending bytes at the top of a two-ended heap's gap go to the upper end, so that the gap survives.
+    const ChunkRef piece = Claim({hole, part.address, part.size, /*upper=*/has_front && !has_more}).first;
+    if (has_front) home_.Unmix(records_, chunks[chunks[piece].prev]);
+    home_.Unmix(records_, chunks[piece]);
+    MakePendingHole(piece, home_.lane(), part.date);
+  }
+  return true;
+}
+
+bool Heap::SeparateSome(uint64_t records) {
+  for (records = std::min<uint64_t>(records, records_.end_ref() / kRefStride); records != 0 && home_.bytes() != 0;
+       --records) {
+    separated_to_ += kRefStride;
+    if (separated_to_ >= records_.end_ref()) separated_to_ = kRefStride;
+    const Chunk& chunk = chunks()[separated_to_];
+    if (chunk.tag == kCommonLane && home_.IsMixed(chunk) && !Separate(separated_to_)) return false;
+  }
+  return true;
+}
+
+bool Heap::RejoinSome(uint64_t holes) {
+  PendingLane& lane = lanes_[home_.lane()];
+  for (Bins& bins : lane.bins) {
+    // The largest first, since they matter most to placement.
+    for (; lane.bytes != 0 && holes != 0 && ReserveRecords(); --holes) {
+      const ChunkRef ref = bins.Last(chunks());
+      if (ref == kNoChunk) break;
+      Chunk& hole = chunks()[ref];
+      bins.Remove(chunks(), ref);
+      lane.bytes -= hole.size;
+      home_.MarkAsSpan(records_, hole, hole.action);
+      MakeCommonHole(ref);
+    }
+  }
+  return lane.bytes == 0;
+}
+
+}  // namespace bfc

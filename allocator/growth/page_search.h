@@ -1,0 +1,20 @@
+// Searches of a paged pool's common holes, in either zone, that look at what is backed. A pool at its
+// limit turns to them when the best fit would need a page that it cannot have. They need the
+// allocation lock, let others have it on the way, and take a mixed hole like any other.
+#ifndef BFC_ALLOCATOR_GROWTH_PAGE_SEARCH_H_
+#define BFC_ALLOCATOR_GROWTH_PAGE_SEARCH_H_
+
+#include "allocator/core/placement.h"
+#include "allocator/growth/pool_memory.h"
+
+namespace bfc {
+
+// The best fit among the places that need no new page.
+Place BackedPlace(const PoolMemory& memory, Shape shape);
+
+// The place that adds least to the memory that cannot be released.
+Place CheapestPlace(const PoolMemory& memory, Shape shape);
+
+}  // namespace bfc
+
+#endif  // BFC_ALLOCATOR_GROWTH_PAGE_SEARCH_H_

@@ -1,0 +1,93 @@
+#include "allocator/home_stream.h"
+
+namespace bfc {
+namespace {
+
+// Long enough that streams which take turns leave the heap divided, and short against a training step.
+constexpr uint64_t kRunToUnite = 64;
+// The work that one request does towards a change of home.
+constexpr uint64_t kRecordsPerRequest = 8;
+constexpr uint64_t kHolesPerRequest = 16;
+// A few microseconds' worth.
+constexpr uint64_t kRecordsPerSlice = 128;
+
+}  // namespace
+
+bool HomeStream::MayBeHome(const Source& source) const {
+  return enabled_ && !frozen_ && source.key.capture == 0 && !source.forgotten;
+}
+
+void HomeStream::Review(Source* source) {
+  Heap& heap = state_.heap;
+  const bool has_run = source != nullptr && run_ >= kRunToUnite && MayBeHome(*source);
+  if (!Is(source)) {
+    Divide();
+    if (has_run && !heap.SeparateSome(kRecordsPerRequest)) return;
+    if (heap.home().bytes() != 0) return;
+    if (has_run || source_ != nullptr) SetHome(has_run ? source : nullptr);
+  }
+  if (has_run || heap.is_united()) Reunite();
+}
+
+void HomeStream::ConsiderFirst(Source& source) {
+  if (!MayBeHome(source) || state_.heap.lanes()[source.lane].bytes != 0) return;
+  if (requester_.value_or(source.key) != source.key) return;
+  SetHome(&source);
+  Reunite();
+}
+
+void HomeStream::SetHome(Source* source) {
+  source_ = source;
+  state_.heap.Settle(source != nullptr ? source->lane : kCommonLane, state_.ring.actions());
+  state_.UpdateFreeTags();
+}
+
+void HomeStream::Divide() {
+  if (!state_.heap.is_united()) return;
+  state_.heap.SetUnited(false);
+  state_.ScheduleTidying();
+  Publish(false);
+}
+
+void HomeStream::Reunite() {
+  if (source_ == nullptr || source_->forgotten) return;
+  state_.heap.SetUnited(true);
+  Publish(state_.heap.RejoinSome(kHolesPerRequest));
+}
+
+void HomeStream::Publish(bool is_whole) {
+  state_.inline_home = is_whole ? source_ : nullptr;
+  const bool is_legacy = is_whole && source_->kept && source_->stream.handle < legacy_handles_;
+  state_.inline_handles.store(is_legacy ? legacy_handles_ : 0, std::memory_order_relaxed);
+}
+
+void HomeStream::SeparateSome() {
+  Heap& heap = state_.heap;
+  if (source_ == nullptr || heap.is_united()) return;
+  if (heap.SeparateSome(kRecordsPerSlice) && heap.home().bytes() == 0) SetHome(nullptr);
+}
+
+bool HomeStream::SeparateAll() {
+  for (Heap& heap = state_.heap; source_ != nullptr; state_.pause()()) {
+    if (!heap.SeparateSome(kRecordsPerSlice)) return false;
+    if (heap.home().bytes() == 0) SetHome(nullptr);
+  }
+  return true;
+}
+
+void HomeStream::SettleIfFinished(bool stay_home) {
+  const Heap& heap = state_.heap;
+  if (source_ == nullptr || heap.is_united() || source_->completed < heap.home().latest()) return;
+  if (state_.retirement_log.is_on() && heap.home().bytes() != 0) {
+    // Only a running trace pays for this walk.
+    const Chunks chunks = heap.chunks();
+    for (ChunkRef ref = kRefStride; uint64_t{ref} * 8 < heap.record_bytes(); ref += kRefStride) {
+      if (chunks[ref].tag == kCommonLane && heap.home().IsMixed(chunks[ref])) {
+        state_.TraceRetirement(chunks[ref].address, chunks[ref].size);
+      }
+    }
+  }
+  SetHome(stay_home ? source_ : nullptr);
+}
+
+}  // namespace bfc
