@@ -5,6 +5,8 @@ set -euo pipefail
 source tools/build/setup.sh
 # shellcheck source=tests/python/pytorch.sh
 source tests/python/pytorch.sh
+# shellcheck source=bench/peers/build.sh
+source bench/peers/build.sh
 
 mode=$1
 shift
@@ -40,31 +42,40 @@ over() {
 tidy() {
   prepare_build
   run_bazel build //proto/... || return
-  local file cuda checked=() flags=(-I. -Iallocator/include -isystem bazel-bin/proto --gcc-toolchain=/usr --sysroot=/)
+  local file cuda checked=() peers=() flags=(-I. -Iallocator/include -isystem bazel-bin/proto --gcc-toolchain=/usr --sysroot=/)
   flags+=(--target="$(g++ -dumpmachine)")
   if cuda=$(cuda_include_dir); then flags+=(-idirafter "$cuda" -DBFC_WITH_CUDA); fi
   for file; do
     case $file in
-      bench/peers/*) need_peers ;;
+      bench/peers/*)
+        if ! needs_cuda "$file" || cuda_toolkit >/dev/null; then peers+=("$file"); fi
+        continue
+        ;;
       */torch/cpu_allocator.cc) need_pytorch ;;
       *cuda* | *gpu*) [[ -n $cuda ]] || continue ;;
     esac
     checked+=("$file")
   done
-  local peers=$BFC_CACHE/peers header=$BFC_CACHE/pch/lint.pch
+  local status=0 header=$BFC_CACHE/pch/lint.pch
   precompile "$bin/clang" "$header" "${flags[@]}" || return
   # shellcheck disable=SC2016  # The inner shell expands these.
   printf '%s\0' "${checked[@]}" |
-    PEERS=$peers TORCH=$BFC_CACHE/pytorch HEADER=$header xargs -0 -r -P "$(nproc)" -I{} bash -c '
+    TORCH=$BFC_CACHE/pytorch HEADER=$header xargs -0 -r -P "$(nproc)" -I{} bash -c '
     tidy=$1 file=$2 && shift 2
     case $file in
       *.c) set -- "$@" -std=c11 ;;
-      bench/peers/*) set -- "$@" -std=c++20 -isystem "$PEERS"/lib/python3.12/site-packages/tensorflow/include \
-        -isystem "$PEERS/include" ;;
       */torch/cpu_allocator.cc) set -- "$@" -std=c++20 -idirafter "$TORCH/include" ;;
       *) set -- "$@" -std=c++20 -include-pch "$HEADER" ;;
     esac
-    "$tidy" --quiet "$file" -- "$@" 2> >(grep -v "warnings\? generated" >&2)' - "$bin/clang-tidy" {} "${flags[@]}"
+    "$tidy" --quiet "$file" -- "$@" 2> >(grep -v "warnings\? generated" >&2)' - "$bin/clang-tidy" {} "${flags[@]}" ||
+    status=1
+  # These include other projects' abseil and CCCL, so each has its own flags and no precompiled header.
+  for file in "${peers[@]}"; do
+    peer_flags "$file"
+    "$bin/clang-tidy" --quiet "$file" -- "${flags[@]}" -std=c++20 "${PEER_FLAGS[@]}" \
+      2> >(grep -v "warnings\? generated" >&2) || status=1
+  done
+  return "$status"
 }
 
 if [[ $mode == fix ]]; then

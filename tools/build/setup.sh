@@ -63,6 +63,27 @@ need_peers() {
   need_conda peers python=3.12 'tensorflow=2.19.1=cpu*' vulkan-memory-allocator vulkan-headers
 }
 
+# PyTorch's CUDA allocator, as two libraries and their headers. Sets PYTORCH_FILES to the package's folder.
+need_pytorch_allocator() {
+  local package=torch==2.11.0 whole=$BFC_CACHE/pytorch-cuda
+  # `tests/python/check.sh --cuda-build` may have installed the same release already.
+  if grep -qsw "$package" "$whole/.complete"; then
+    PYTORCH_FILES=$(echo "$whole"/lib/python3*/site-packages/torch)
+    return
+  fi
+  # The allocator needs none of the package's dependencies, which are 4 GB of CUDA libraries.
+  need_venv pytorch-c10 --no-compile --no-deps --target="$BFC_CACHE/pytorch-c10/files" "$package"
+  # shellcheck disable=SC2034  # For the caller.
+  PYTORCH_FILES=$BFC_CACHE/pytorch-c10/files/torch
+}
+
+# The last release of RMM whose pool is in its headers. Later ones compile the pool into librmm.so with
+# a static CUDA runtime, which cannot be replaced and needs a driver. Sets RMM_FILES.
+need_rmm_in_headers() {
+  RMM_FILES=$BFC_CACHE/rmm-headers/files
+  need_venv rmm-headers --no-compile --target="$RMM_FILES" librmm-cu13==26.4.0
+}
+
 # Prints the folder that holds cuda.h, by the rule of cuda_headers.bzl, or fails.
 cuda_include_dir() {
   local folder folders=(/usr/local/cuda/include /usr/include)

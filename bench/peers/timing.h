@@ -1,6 +1,6 @@
-// The ways in which one contestant is timed on one workload.
-#ifndef BFC_BENCH_PEERS_MEASURE_H_
-#define BFC_BENCH_PEERS_MEASURE_H_
+// The ways in which one contestant is timed on one trace.
+#ifndef BFC_BENCH_PEERS_TIMING_H_
+#define BFC_BENCH_PEERS_TIMING_H_
 
 #include <algorithm>
 #include <atomic>
@@ -14,11 +14,16 @@
 #include <thread>
 #include <vector>
 
-#include "bench/workload.h"
+#include "bench/peers/contestant.h"
+#include "bench/peers/trace.h"
 
 namespace peers {
 
 using Clock = std::chrono::steady_clock;
+
+struct OutOfRoom : std::runtime_error {
+  OutOfRoom() : std::runtime_error("a contestant ran out of memory") {}
+};
 
 inline double NanosecondsSince(Clock::time_point start) {
   return std::chrono::duration<double, std::nano>(Clock::now() - start).count();
@@ -31,24 +36,17 @@ inline double CpuNanoseconds() {
   return static_cast<double>(now.tv_sec) * 1e9 + static_cast<double>(now.tv_nsec);
 }
 
-template <typename Allocator>
-void Run(std::span<const bfc::Operation> operations, Allocator& allocator, std::vector<void*>& slots) {
-  if (!bfc::RunWorkload(operations, allocator, slots.data()))
-    throw std::runtime_error("a contestant ran out of memory");
-}
-
 // Nanoseconds a call, after one pass to warm the caches that the last contestant took.
-template <typename Allocator>
-double TimeAlone(const bfc::Workload& workload, Allocator& allocator) {
-  std::vector<void*> slots(workload.size());
-  Run(workload, allocator, slots);
+inline double TimeAlone(const Trace& trace, Contestant& contestant) {
+  Slots slots(trace.slots);
+  contestant.BeginTurn();
+  if (!contestant.Run(trace.workload, slots)) throw OutOfRoom();
   const double start = CpuNanoseconds();
-  Run(workload, allocator, slots);
-  return (CpuNanoseconds() - start) / workload.size();
+  if (!contestant.Run(trace.workload, slots)) throw OutOfRoom();
+  return (CpuNanoseconds() - start) / trace.workload.size();
 }
 
-// Threads that each repeat the workload on one pool, and that go on from where they last stopped.
-template <typename Allocator>
+// Threads that each repeat the trace on one pool, and that go on from where they last stopped.
 class Crowd {
  public:
   struct Result {
@@ -56,8 +54,8 @@ class Crowd {
     double least_share;  // The calls of the thread that made fewest, over the mean.
   };
 
-  Crowd(const bfc::Workload& workload, Allocator& allocator, int threads)
-      : workload_(workload), allocator_(allocator), members_(threads, {std::vector<void*>(workload.size())}) {}
+  Crowd(const Trace& trace, std::unique_ptr<Contestant> contestant, int threads)
+      : workload_(trace.workload), contestant_(std::move(contestant)), members_(threads, {Slots(trace.slots)}) {}
 
   Result Time(std::chrono::milliseconds duration) {
     constexpr size_t kBatch = 64;
@@ -94,13 +92,16 @@ class Crowd {
 
  private:
   struct alignas(128) Member {
-    std::vector<void*> slots;
+    Slots slots;
     size_t next = 0;
+    bool failed = false;
   };
 
   size_t Step(Member& member, size_t most) {
+    // After a failure the slots no longer match the trace, so the thread makes no more calls.
+    if (member.failed) return 0;
     const size_t count = std::min(most, workload_.size() - member.next);
-    Run(std::span(workload_).subspan(member.next, count), allocator_, member.slots);
+    member.failed = !contestant_->Run(workload_.subspan(member.next, count), member.slots);
     member.next = member.next + count == workload_.size() ? 0 : member.next + count;
     return count;
   }
@@ -108,6 +109,7 @@ class Crowd {
   // Returns the nanoseconds from their common start until the last has finished.
   template <typename Work, typename Meanwhile>
   double Together(Work work, Meanwhile meanwhile) {
+    contestant_->BeginTurn();
     std::latch arrived(std::ssize(members_));
     std::latch go(1);
     std::vector<std::jthread> threads;
@@ -124,14 +126,16 @@ class Crowd {
     go.count_down();
     meanwhile();
     threads.clear();
-    return NanosecondsSince(start);
+    const double elapsed = NanosecondsSince(start);
+    if (std::ranges::any_of(members_, &Member::failed)) throw OutOfRoom();
+    return elapsed;
   }
 
-  const bfc::Workload& workload_;
-  Allocator& allocator_;
+  std::span<const bfc::Operation> workload_;
+  std::unique_ptr<Contestant> contestant_;
   std::vector<Member> members_;
 };
 
 }  // namespace peers
 
-#endif  // BFC_BENCH_PEERS_MEASURE_H_
+#endif  // BFC_BENCH_PEERS_TIMING_H_

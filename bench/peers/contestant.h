@@ -1,0 +1,85 @@
+// The allocators that are compared, each as a pool that runs operations.
+//
+// Each lives in a file of its own, since their headers need different compiler flags. The virtual
+// call is made once for a run of operations, so the loop inside calls the allocator as a user would.
+#ifndef BFC_BENCH_PEERS_CONTESTANT_H_
+#define BFC_BENCH_PEERS_CONTESTANT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "bench/workload.h"
+
+namespace peers {
+
+inline constexpr size_t kAlignment = 256;
+inline constexpr uint64_t kMiB = uint64_t{1} << 20;
+// More than any trace needs, and far from overflow.
+inline constexpr uint64_t kNoLimit = uint64_t{1} << 50;
+
+constexpr uint64_t RoundUp(uint64_t bytes, uint64_t unit) { return (bytes + unit - 1) / unit * unit; }
+
+// One thread's live blocks, by Operation::slot.
+struct Slots {
+  explicit Slots(size_t count) : blocks(count), sizes(count) {}
+
+  std::vector<void*> blocks;
+  std::vector<uint64_t> sizes;  // For RMM, whose free takes the size.
+};
+
+// Run may be called from several threads at once. A pool may be destroyed with blocks still in use.
+class Contestant {
+ public:
+  virtual ~Contestant() = default;
+
+  // Comes before this pool's calls, whenever another pool has had a turn since its last.
+  virtual void BeginTurn() {}
+  // Returns false at the first allocation that fails.
+  virtual bool Run(std::span<const bfc::Operation> operations, Slots& slots) = 0;
+  // The most memory that the pool has held, or 0 if it does not say.
+  virtual uint64_t PeakPoolBytes() const { return 0; }
+};
+
+enum class BfcCalls {
+  kStreamZero,  // bfc_allocate_async and bfc_free_async, with a null stream.
+  kKeptStream,  // The same on another stream, after bfc_keep_stream.
+  kNoStream,    // bfc_allocate and bfc_free.
+};
+
+// Comes before the first MakeBfc.
+void LoadBfc(const std::string& library);
+std::unique_ptr<Contestant> MakeBfc(BfcCalls calls, const std::string& options = "backing=simulated",
+                                    bool traced = false);
+
+// kFixed takes the whole limit as one region, which is the quickest and tightest way to use these pools.
+enum class Regions { kFixed, kGrowing };
+
+std::unique_ptr<Contestant> MakeTensorFlow(Regions regions, uint64_t limit);
+// TensorFlow fills a table of 8 bytes for every 256 of its regions. At this size that takes half of the
+// host's memory, so a pool that needs more fails.
+uint64_t LargestTensorFlowPool();
+
+std::unique_ptr<Contestant> MakeVma(uint64_t limit);
+std::unique_ptr<Contestant> MakeMalloc(const std::string& library, const std::string& prefix);
+
+// Without the toolkit of CUDA 13 the two below are not built, and only `if constexpr` may name them.
+#ifdef BFC_PEERS_WITH_CUDA
+inline constexpr bool kWithCuda = true;
+#else
+inline constexpr bool kWithCuda = false;
+#endif
+
+enum class PyTorchMode { kDefault, kExpandableSegments };
+
+// At most one pool of each mode exists at a time. The limit is the size of the null runtime's memory,
+// which all of its users share, so a limit and PeakPoolBytes are right only for a pool that is alone.
+std::unique_ptr<Contestant> MakePyTorch(PyTorchMode mode, uint64_t limit = kNoLimit);
+std::unique_ptr<Contestant> MakeRmm(Regions regions, uint64_t limit);
+
+}  // namespace peers
+
+#endif  // BFC_BENCH_PEERS_CONTESTANT_H_
