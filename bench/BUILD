@@ -21,11 +21,18 @@ bfc_library(
 
 bfc_binary(
     name = "allocator_bench",
-    srcs = ["allocator_bench.cc"],
+    srcs = [
+        "allocator_bench.cc",
+        "figures.h",
+        "miss_bench.cc",
+        "stall_bench.cc",
+        "subject.h",
+    ],
     deps = [
         ":load_workload",
         "//:bfc_c",
         "@com_github_google_benchmark//:benchmark",
+        "@com_google_absl//absl/strings",
     ],
 )
 

@@ -1,55 +1,20 @@
 // allocator_bench [BENCHMARK FLAGS] [TRACE...]: the allocator alone, through the C ABI, on simulated memory.
-#include <unistd.h>
-
+//
+// Calls are on stream 0 unless a name says otherwise. miss_bench.cc and stall_bench.cc add to this program.
 #include <algorithm>
-#include <atomic>
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 #include <filesystem>
-#include <random>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "bench/load_workload.h"
+#include "bench/subject.h"
 #include "benchmark/benchmark.h"
 #include "bfc/bfc.h"
 
 namespace bfc {
 namespace {
-
-void* const kStream = reinterpret_cast<void*>(0x10);
-
-class Subject {
- public:
-  explicit Subject(const std::string& options = "", void* stream = nullptr)
-      : allocator_(bfc_create(("backing=simulated,dump_dir=,max_logs=0," + options).c_str())), stream_(stream) {
-    if (allocator_ != nullptr) return;
-    std::fprintf(stderr, "%s\n", bfc_last_error());
-    std::exit(2);
-  }
-  ~Subject() { bfc_destroy(allocator_); }
-
-  void* Allocate(size_t bytes) {
-    return stream_ == nullptr ? bfc_allocate(allocator_, bytes, 256)
-                              : bfc_allocate_async(allocator_, bytes, 256, stream_);
-  }
-  void Free(void* block) {
-    stream_ == nullptr ? bfc_free(allocator_, block) : bfc_free_async(allocator_, block, stream_);
-  }
-
-  bfc_stats stats() {
-    bfc_stats stats = {.struct_size = sizeof(stats)};
-    bfc_get_stats(allocator_, &stats);
-    return stats;
-  }
-  bfc_allocator* get() { return allocator_; }
-
- private:
-  bfc_allocator* const allocator_;
-  void* const stream_;
-};
 
 void CountCalls(benchmark::State& state, size_t per_iteration) {
   state.counters["per_call"] = benchmark::Counter(
@@ -65,74 +30,40 @@ void Repeat(benchmark::State& state, const Workload& workload, Subject& subject)
   CountCalls(state, workload.size());
 }
 
-// Leaves every other one of `chunks` blocks free.
-std::vector<void*> MakeHoles(Subject& subject, int64_t chunks) {
-  std::vector<void*> blocks(chunks);
-  for (void*& block : blocks) block = subject.Allocate(256);
-  std::vector<void*> holes;
-  for (int64_t i = 0; i < chunks; i += 2) holes.push_back(blocks[i]);
-  std::shuffle(holes.begin(), holes.end(), std::mt19937_64(chunks));
-  for (void* hole : holes) subject.Free(hole);
-  return holes;
-}
-
-void Pair(benchmark::State& state, const char* options, void* stream) {
+void Pair(benchmark::State& state, const char* options, CallStream stream) {
   Subject subject(options, stream);
   subject.Free(subject.Allocate(1 << 20));
   for (auto _ : state) subject.Free(subject.Allocate(4096));
 }
-BENCHMARK_CAPTURE(Pair, plain, "", nullptr);
-BENCHMARK_CAPTURE(Pair, kept_stream, "keep_streams=true", kStream);
-BENCHMARK_CAPTURE(Pair, fenced_stream, "", kStream);
-BENCHMARK_CAPTURE(Pair, with_a_stack, "stacks=1", nullptr);
+BENCHMARK_CAPTURE(Pair, stream_0, "", kStreamZero);
+BENCHMARK_CAPTURE(Pair, kept_stream, "keep_streams=true", kOtherStream);
+BENCHMARK_CAPTURE(Pair, fenced_stream, "", kOtherStream);
+BENCHMARK_CAPTURE(Pair, plain, "", kNoStream);
+BENCHMARK_CAPTURE(Pair, with_a_stack, "stacks=1", kStreamZero);
 
-void RandomChurn(benchmark::State& state) {
-  Subject subject;
+void RandomChurn(benchmark::State& state, CallStream stream) {
+  Subject subject("", stream);
   Repeat(state, Churn(state.range(0), 1), subject);
 }
-BENCHMARK(RandomChurn)->Arg(100)->Arg(10'000)->Arg(200'000)->Unit(benchmark::kMillisecond);
+void LiveBlocks(benchmark::internal::Benchmark* benchmark) {
+  benchmark->Arg(100)->Arg(10'000)->Arg(200'000)->Unit(benchmark::kMillisecond);
+}
+BENCHMARK_CAPTURE(RandomChurn, stream_0, kStreamZero)->Apply(LiveBlocks);
+BENCHMARK_CAPTURE(RandomChurn, plain, kNoStream)->Apply(LiveBlocks);
 
-void EqualHoles(benchmark::State& state) {
-  Subject subject;
-  MakeHoles(subject, 2 * state.range(0));
+void EqualHoles(benchmark::State& state, CallStream stream) {
+  Subject subject("", stream);
+  subject.MakeHoles(state.range(0), 256);
   for (auto _ : state) subject.Free(subject.Allocate(256));
 }
-BENCHMARK(EqualHoles)->Arg(20'000)->Arg(200'000);
+BENCHMARK_CAPTURE(EqualHoles, stream_0, kStreamZero)->Arg(20'000)->Arg(200'000);
+BENCHMARK_CAPTURE(EqualHoles, plain, kNoStream)->Arg(20'000)->Arg(200'000);
 
 void Threads(benchmark::State& state) {
   static auto* const subject = new Subject;
   Repeat(state, Churn(100, state.thread_index()), *subject);
 }
 BENCHMARK(Threads)->ThreadRange(1, 8)->UseRealTime()->Unit(benchmark::kMillisecond);
-
-// `stall_ms` is the longest that another thread waited during the median dump, which bounds how
-// long the dump held the lock.
-void Dump(benchmark::State& state) {
-  using Clock = std::chrono::steady_clock;
-  Subject subject;
-  MakeHoles(subject, state.range(0));
-  const std::string path = std::filesystem::temp_directory_path() / ("bfc-bench-" + std::to_string(getpid()) + ".pb");
-  std::vector<double> stalls;
-  for (auto _ : state) {
-    std::atomic<bool> dumping = true;
-    Clock::duration longest{0};
-    std::thread other([&] {
-      for (Clock::time_point last = Clock::now(); dumping;) {
-        subject.Free(subject.Allocate(256));
-        const Clock::time_point now = Clock::now();
-        longest = std::max(longest, now - std::exchange(last, now));
-      }
-    });
-    if (bfc_dump_memory_map(subject.get(), path.c_str()) != 0) state.SkipWithError(bfc_last_error());
-    dumping = false;
-    other.join();
-    stalls.push_back(std::chrono::duration<double, std::milli>(longest).count());
-  }
-  std::filesystem::remove(path);
-  std::sort(stalls.begin(), stalls.end());
-  state.counters["stall_ms"] = stalls[stalls.size() / 2];
-}
-BENCHMARK(Dump)->Arg(1'000)->Arg(100'000)->UseRealTime()->Unit(benchmark::kMillisecond);
 
 // Fills a pool with small blocks. `longest_ms` is the slowest call, each at its best of the
 // iterations, since an interruption strikes a different call each time and growing a table does not.
@@ -164,7 +95,7 @@ void FailureInAFullPool(benchmark::State& state) {
 BENCHMARK(FailureInAFullPool)->Unit(benchmark::kMicrosecond);
 
 // Under a limit of 1.15 times the peak, with the calls to the backing in the first and in each later pass.
-void Replay(benchmark::State& state, const Workload& workload, void* stream) {
+void Replay(benchmark::State& state, const Workload& workload, CallStream stream) {
   std::vector<void*> slots(workload.size());
   Subject boundless;
   RunWorkload(workload, boundless, slots.data());
@@ -189,10 +120,13 @@ int main(int argc, char** argv) {
       return 2;
     }
     const std::string name = std::filesystem::path(argv[i]).stem();
-    benchmark::RegisterBenchmark(("Replay/" + name).c_str(), bfc::Replay, *workload, nullptr)
-        ->Unit(benchmark::kMicrosecond);
-    benchmark::RegisterBenchmark(("ReplayOnAStream/" + name).c_str(), bfc::Replay, *workload, bfc::kStream)
-        ->Unit(benchmark::kMicrosecond);
+    const auto add = [&](const char* family, bfc::CallStream stream) {
+      benchmark::RegisterBenchmark((family + name).c_str(), bfc::Replay, *workload, stream)
+          ->Unit(benchmark::kMicrosecond);
+    };
+    add("Replay/stream_0/", bfc::kStreamZero);
+    add("Replay/kept_stream/", bfc::kOtherStream);
+    add("Replay/plain/", bfc::kNoStream);
   }
   benchmark::RunSpecifiedBenchmarks();
   return 0;
