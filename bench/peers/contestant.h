@@ -18,6 +18,8 @@ namespace peers {
 
 inline constexpr size_t kAlignment = 256;
 inline constexpr uint64_t kMiB = uint64_t{1} << 20;
+// The most that a trace may have live. PyTorch crashes on a block that is larger than its device says it is.
+inline constexpr uint64_t kLargestPeak = uint64_t{1} << 40;
 // More than any trace needs, and far from overflow.
 inline constexpr uint64_t kNoLimit = uint64_t{1} << 50;
 

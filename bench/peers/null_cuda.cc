@@ -143,7 +143,7 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
   // PyTorch reads this once, and sizes the address range of an expandable segment by it.
-  return Answer(properties, {.name = "null", .totalGlobalMem = uint64_t{1} << 40});
+  return Answer(properties, {.name = "null", .totalGlobalMem = kLargestPeak});
 }
 
 cudaError_t cudaGetDriverEntryPointByVersion(const char* name, void** function, unsigned, unsigned long long,

@@ -218,7 +218,7 @@ void CompareThreads(std::span<const Trace> traces) {
 }
 
 void CompareLatency(std::span<const Trace> traces) {
-  // Few enough to keep the slowest peer's turn short, and in all more than the longest trace has.
+  // A thread's 31 turns make 310,000 calls, which repeats a short trace and may not finish a long one.
   constexpr size_t kCallsATurn = 10'000;
   std::vector<Entrant> entrants = CrowdEntrants();
   entrants.front().name = "bfc";

@@ -41,9 +41,13 @@ inline double TimeAlone(const Trace& trace, Contestant& contestant) {
   Slots slots(trace.slots);
   contestant.BeginTurn();
   if (!contestant.Run(trace.workload, slots)) throw OutOfRoom();
+  // Reading this clock is a system call, whose cost would blur the ratios of a short trace.
+  const size_t passes = 1 + 20'000 / trace.workload.size();
   const double start = CpuNanoseconds();
-  if (!contestant.Run(trace.workload, slots)) throw OutOfRoom();
-  return (CpuNanoseconds() - start) / trace.workload.size();
+  for (size_t pass = 0; pass < passes; ++pass) {
+    if (!contestant.Run(trace.workload, slots)) throw OutOfRoom();
+  }
+  return (CpuNanoseconds() - start) / (passes * trace.workload.size());
 }
 
 // Threads that each repeat the trace on one pool, and that go on from where they last stopped.

@@ -24,7 +24,7 @@ struct Trace {
     for (const bfc::Operation& operation : workload) {
       live -= sizes[operation.slot];
       live += sizes[operation.slot] = RoundUp(operation.bytes, kAlignment);
-      if (operation.bytes > kNoLimit || live > kNoLimit) throw std::runtime_error(this->name + " is too large");
+      if (std::max(operation.bytes, live) > kLargestPeak) throw std::runtime_error(this->name + " needs over 1 TiB");
       peak_bytes = std::max(peak_bytes, live);
     }
     if (peak_bytes == 0) throw std::runtime_error(this->name + " allocates nothing");
