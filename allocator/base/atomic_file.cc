@@ -15,6 +15,7 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/text.h"
+#include "allocator/base/write_signal_guard.h"
 
 namespace bfc {
 namespace {
@@ -28,6 +29,7 @@ int FillAndClose(int fd, absl::FunctionRef<int(int)> write) {
 
 int CopyFile(int from, int to) {
   constexpr size_t kStep = 1 << 30;
+  const WriteSignalGuard guard;
   for (off_t offset = 0;;) {
     const ssize_t copied = sendfile(to, from, &offset, kStep);
     if (copied == 0) return 0;
@@ -114,6 +116,7 @@ absl::Status WriteFileAtomically(const std::string& path, std::string_view conte
 }
 
 int WriteAll(int fd, std::string_view bytes) {
+  const WriteSignalGuard guard;
   while (!bytes.empty()) {
     const ssize_t written = ::write(fd, bytes.data(), bytes.size());
     if (written < 0 && errno != EINTR) return errno;
@@ -125,6 +128,7 @@ int WriteAll(int fd, std::string_view bytes) {
 void PrintError(std::string_view first, std::string_view second) {
   const auto part = [](std::string_view text) { return iovec{const_cast<char*>(text.data()), text.size()}; };
   const iovec parts[] = {part("bfc: "), part(first), part(second), part("\n")};
+  const WriteSignalGuard guard;
   while (writev(STDERR_FILENO, parts, std::size(parts)) < 0 && errno == EINTR) {
   }
 }

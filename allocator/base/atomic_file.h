@@ -19,7 +19,7 @@ enum class FileAccess {
 absl::Status WriteFileAtomically(const std::string& path, FileAccess access, absl::FunctionRef<int(int fd)> write);
 absl::Status WriteFileAtomically(const std::string& path, std::string_view contents);
 
-// Returns 0 or an errno.
+// Returns 0 or an errno. Like every write here, it fails without a fatal SIGXFSZ or SIGPIPE.
 int WriteAll(int fd, std::string_view bytes);
 
 // Prints "bfc: ", two parts and a newline on standard error, in one write so that threads do not mix

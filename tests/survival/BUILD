@@ -41,3 +41,10 @@ bfc_test(
         "//tests/fuzz:model_streams",
     ],
 )
+
+bfc_test(
+    name = "write_signals_test",
+    srcs = ["write_signals_test.cc"],
+    tags = ["one_thread"],
+    deps = ["//tests:test_util"],
+)
