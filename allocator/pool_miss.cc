@@ -18,13 +18,25 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Keeps a callback that allocates from calling itself without end.
-thread_local bool in_callback = false;
+// The pools whose callbacks this thread is inside, innermost first. Such a pool calls none again, so a callback that
+// allocates cannot call itself without end, even by way of another pool's.
+struct CallbackFrame {
+  const Pool* pool;
+  const CallbackFrame* outer;
+};
+thread_local const CallbackFrame* innermost_callback = nullptr;
+
+bool IsInCallback(const Pool* pool) {
+  const CallbackFrame* frame = innermost_callback;
+  while (frame != nullptr && frame->pool != pool) frame = frame->outer;
+  return frame != nullptr;
+}
 
 template <typename Callback, typename Argument>
-auto Call(const Callback& callback, const Argument& argument) {
-  in_callback = true;
-  const absl::Cleanup reset = [] { in_callback = false; };
+auto Call(const Pool* pool, const Callback& callback, const Argument& argument) {
+  const CallbackFrame frame = {pool, innermost_callback};
+  innermost_callback = &frame;
+  const absl::Cleanup leave = [&frame] { innermost_callback = frame.outer; };
   return callback(argument);
 }
 
@@ -100,7 +112,7 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
   constexpr int kMostRaces = 64;
 
   const bool could_ever_fit = request.shape.size <= config_.limit;
-  const bool has_callback = could_ever_fit && hooks_.on_pressure && !in_callback;
+  const bool has_callback = could_ever_fit && hooks_.on_pressure && !IsInCallback(this);
   uint64_t in_use_when_asked = UINT64_MAX;
   std::optional<Waiter> waiter;
   std::optional<Debugger::Pause> no_quarantine;
@@ -126,7 +138,7 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
 
     // The callback is asked again only for as long as that lowers the bytes in use.
     if (has_callback && in_use < in_use_when_asked) {
-      const bool again = Call(hooks_.on_pressure, request.bytes);
+      const bool again = Call(this, hooks_.on_pressure, request.bytes);
       in_use_when_asked = again ? in_use : 0;
       if (again) continue;
     }
@@ -163,7 +175,7 @@ absl::Status Pool::Fail(const Request& request, FailureReporter::Findings& findi
   const OutOfMemory report = reporter_.Report(findings);
   span.End();
   TraceFailure(request, report.verdict, findings.header.action_count);
-  if (hooks_.on_out_of_memory && !in_callback) Call(hooks_.on_out_of_memory, report);
+  if (hooks_.on_out_of_memory && !IsInCallback(this)) Call(this, hooks_.on_out_of_memory, report);
   if (report.verdict == Verdict::kUnknown) return UnexplainedOutOfMemory();
   return OutOfMemoryError([&] { return report.message; });
 }

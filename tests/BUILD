@@ -130,3 +130,10 @@ bfc_test(
         "//allocator/trace:xspace_reader",
     ],
 )
+
+bfc_test(
+    name = "nested_callbacks_test",
+    srcs = ["nested_callbacks_test.cc"],
+    tags = ["one_thread"],
+    deps = [":test_util"],
+)

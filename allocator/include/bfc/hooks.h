@@ -33,7 +33,8 @@ struct Hooks {
   std::shared_ptr<Timeline> timeline;
 
   // The callbacks run with no lock held, and may call the allocator. The first two run on the thread
-  // that made the request, and are not triggered by a request that fails inside either.
+  // that made the request, and are not triggered by a request that fails inside either. Another
+  // allocator's callbacks are.
 
   // A request is about to fail. Free what you can and return true to have it tried again.
   std::function<bool(size_t bytes)> on_pressure;
