@@ -72,21 +72,23 @@ absl::Status CheckFits(int device, const Options& options) {
                    device == kHost ? "host or pinned" : "cuda, managed, pinned or simulated"));
 }
 
-// BFC_OPTIONS speaks to every pool at once, so its backing, device and name cannot be taken as they are.
-absl::StatusOr<std::unique_ptr<Pool>> MakePool(int device, const Options& given) {
-  BFC_ASSIGN_OR_RETURN(Options options, CompleteOptions(given));
+// BFC_OPTIONS speaks to every pool at once, so its backing, device and name cannot be taken as they are. The rest
+// is left for the pool to fill in, which must be able to tell the program's options from the variable's.
+absl::StatusOr<std::unique_ptr<Pool>> MakePool(int device, Options options) {
+  BFC_ASSIGN_OR_RETURN(const Options complete, CompleteOptions(options));
   if (device != kHost) options.device = device;
-  if (!given.backing && device == kHost) {
+  if (!options.backing && device == kHost) {
     options.backing = BackingKind::kHost;
-  } else if (!given.backing && options.backing != BackingKind::kManaged && options.backing != BackingKind::kSimulated) {
-    options.backing = BackingKind::kCuda;
+  } else if (!options.backing) {
+    const bool suits_a_device =
+        complete.backing == BackingKind::kManaged || complete.backing == BackingKind::kSimulated;
+    options.backing = suits_a_device ? *complete.backing : BackingKind::kCuda;
   }
-  if (given.name.value_or("").empty()) {
-    const std::string suffix = options.name.value_or("");
+  if (options.name.value_or("").empty()) {
+    const std::string suffix = complete.name.value_or("");
     options.name =
         absl::StrCat(device == kHost ? "host" : absl::StrCat("GPU_", device), "_", suffix.empty() ? "bfc" : suffix);
   }
-  if (options.backing != BackingKind::kSimulated) options.capacity = given.capacity;
   return Pool::Create(options, {});
 }
 
