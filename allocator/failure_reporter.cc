@@ -1,13 +1,13 @@
 #include "allocator/failure_reporter.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
+#include <climits>
 #include <new>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "allocator/base/atomic_file.h"
+#include "allocator/base/folders.h"
 #include "allocator/base/host_memory.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
@@ -119,7 +119,6 @@ std::string FailureReporter::Dump(Findings& findings, std::string& path) {
   const int64_t micros = UniqueMicros(process->unix_micros);
   std::vector<std::string> paths;
   if (!config_.dump_dir.empty()) {
-    mkdir(config_.dump_dir.c_str(), 0777);  // If this fails for a reason that matters, so will the write.
     paths.push_back(absl::StrCat(config_.dump_dir, config_.dump_dir.back() == '/' ? "" : "/", name, ".",
                                  process->rank ? absl::StrCat("rank", *process->rank, ".") : "", process->pid, ".",
                                  micros, ".pb"));
@@ -128,7 +127,9 @@ std::string FailureReporter::Dump(Findings& findings, std::string& path) {
 
   std::vector<std::string> outcomes;
   for (const std::string& candidate : paths) {
-    const absl::Status written = Write(findings, candidate, FileAccess::kPrivate);
+    const int error = MakeParentFolders(candidate);
+    const absl::Status written = error == 0 ? Write(findings, candidate, FileAccess::kPrivate)
+                                            : absl::ErrnoToStatus(error, "cannot write " + Quoted(candidate, PATH_MAX));
     outcomes.push_back(written.ok() ? "Dump: " + Printable(candidate) : absl::StrCat("No dump: ", written.message()));
     if (!written.ok() || !path.empty()) continue;
     path = candidate;

@@ -1,6 +1,7 @@
 // The one table of options, and its grammar.
 #include "allocator/option_table.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -19,8 +20,10 @@
 #include "absl/time/time.h"
 #include "allocator/base/align.h"
 #include "allocator/base/format.h"
+#include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/core/chunk.h"
+#include "allocator/option_text.h"
 
 namespace bfc {
 namespace {
@@ -142,7 +145,7 @@ constexpr std::array kTable = {
     Option<&Options::history>("history", "a number of snapshots from 0 to 16777216",
                               [](uint64_t entries) { return entries <= 1 << 24; }),
     Option<&Options::retry>("retry", "0, or a time with its unit, such as 50ms or 2s", kNotNegative),
-    Option<&Options::dump_dir>("dump_dir", "a folder, or nothing for no dumps"),
+    Option<&Options::dump_dir>("dump_dir", "a folder, or off for no dumps"),
     Option<&Options::max_dumps>("max_dumps", "the number of failures to dump"),
     Option<&Options::max_logs>("max_logs", "the number of failures to print on standard error"),
     Option<&Options::page>("page", "a power of two from 4KiB to 1GiB",
@@ -151,12 +154,21 @@ constexpr std::array kTable = {
                                [](uint64_t capacity) { return capacity >= kUnit && capacity <= kMaxBytes; }),
     Option<&Options::keep_streams>("keep_streams", "true or false"),
     Option<&Options::stacks>("stacks", "0, or the size from which every block gets a call stack, such as 1MiB"),
-    Option<&Options::trace>("trace", "a file that ends in .pb, or an XProf log folder"),
+    Option<&Options::trace>("trace", "a file that ends in .pb, an XProf log folder, or off"),
     Option<&Options::trace_with>("trace_with", "all, none, or some of steps+labels+work+streams+stacks"),
     Option<&Options::trace_duration>("trace_duration", "0, or a time with its unit, such as 30s", kNotNegative),
     Option<&Options::trace_events>("trace_events", "a number of events from 1 to 67108864",
                                    [](uint64_t events) { return events >= 1 && events <= 1 << 26; }),
 };
+
+bool IsKey(absl::string_view word) {
+  return std::ranges::any_of(kTable, [word](const Entry& entry) { return word == entry.key; });
+}
+
+absl::Status ResolvePaths(Options& options) {
+  BFC_RETURN_IF_ERROR(ResolvePathOption("dump_dir", options.dump_dir));
+  return ResolvePathOption("trace", options.trace);
+}
 
 absl::Status ReadOption(absl::string_view item, Options& options) {
   const size_t equals = item.find('=');
@@ -167,7 +179,12 @@ absl::Status ReadOption(absl::string_view item, Options& options) {
       return absl::InvalidArgumentError(absl::StrCat("option ", entry.key, " needs \"=\" and a value: ", entry.values));
     }
     const absl::string_view value = absl::StripAsciiWhitespace(item.substr(equals + 1));
-    if (entry.read(value, options) && entry.is_valid(options)) return absl::OkStatus();
+    if (const std::optional<std::string> swallowed = FindSwallowedOption(item.substr(equals + 1), IsKey)) {
+      return absl::InvalidArgumentError(absl::StrCat("option ", entry.key, " cannot be ", Quoted(ToStd(value)),
+                                                     ", which would swallow the option ", *swallowed,
+                                                     "; options are key=value,key=value with commas between them"));
+    }
+    if (entry.read(value, options) && entry.is_valid(options)) return ResolvePaths(options);
     return absl::InvalidArgumentError(
         absl::StrCat("option ", entry.key, " cannot be ", Quoted(ToStd(value)), "; it takes ", entry.values));
   }
@@ -211,6 +228,7 @@ absl::StatusOr<Options> CompleteOptions(Options options) {
           absl::StrCat("option ", entry.key, " is out of range; it takes ", entry.values));
     }
   }
+  BFC_RETURN_IF_ERROR(ResolvePaths(options));
   return options;
 }
 

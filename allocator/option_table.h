@@ -9,7 +9,7 @@
 
 namespace bfc {
 
-// Fills the empty options from BFC_OPTIONS, and checks the range of every value.
+// Fills the empty options from BFC_OPTIONS, checks the range of every value, and resolves the paths.
 absl::StatusOr<Options> CompleteOptions(Options options);
 
 std::string NameOf(BackingKind value);

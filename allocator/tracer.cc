@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <climits>
 #include <condition_variable>
 #include <mutex>
 #include <optional>
@@ -18,6 +19,7 @@
 #include "allocator/base/align.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/base/exit_guard.h"
+#include "allocator/base/folders.h"
 #include "allocator/base/host_memory.h"
 #include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
@@ -260,8 +262,12 @@ Tracer::~Tracer() = default;
 
 absl::Status Tracer::StartFromOptions() {
   if (config_.trace.empty()) return absl::OkStatus();
-  BFC_ASSIGN_OR_RETURN(std::string path, PrepareTracePath(config_.trace, config_.name));
-  return session_->Start(config_.trace_settings, std::move(path));
+  if (const int error = MakeParentFolders(config_.trace)) {
+    return absl::ErrnoToStatus(error, "option trace: cannot write a trace to " + Quoted(config_.trace, PATH_MAX));
+  }
+  absl::StatusOr<std::string> path = PrepareTracePath(config_.trace, config_.name);
+  if (!path.ok()) return {path.status().code(), absl::StrCat("option trace: ", path.status().message())};
+  return session_->Start(config_.trace_settings, *std::move(path));
 }
 
 absl::Status Tracer::Start(const TraceSettings& settings) { return session_->Start(settings, ""); }

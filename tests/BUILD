@@ -137,3 +137,13 @@ bfc_test(
     tags = ["one_thread"],
     deps = [":test_util"],
 )
+
+bfc_test(
+    name = "option_mistakes_test",
+    srcs = ["option_mistakes_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)

@@ -140,6 +140,8 @@ def test_the_collector_may_take_an_allocator_before_its_block():
         (lambda pool: bfc.Allocator(limt="1G"), ValueError, "limt"),
         (lambda pool: bfc.Allocator(limit="lots"), ValueError, "lots"),
         (lambda pool: bfc.Allocator(name="a,limit=1"), ValueError, "comma"),
+        (lambda pool: bfc.Allocator("dump_dir=x limit=1GiB"), ValueError, "swallow the option limit"),
+        (lambda pool: bfc.Allocator(trace=True), ValueError, "option trace"),
         (lambda pool: bfc.Allocator(name="a\0"), ValueError, "null"),
         (lambda pool: bfc.Allocator(limit=[1]), TypeError, "limit"),
         (lambda pool: bfc.Allocator(1 << 20), TypeError, "text"),

@@ -29,6 +29,9 @@ def join(options: str, keywords: Mapping[str, Value]) -> bytes:
         if value is None:
             continue
         text = spell(f"option {key}", value)
+        if isinstance(value, os.PathLike) and key in ("dump_dir", "trace") and not text.startswith("~"):
+            # A path object is always a path, even one that reads "off" or "0".
+            text = text if os.sep in text else os.path.join(os.curdir, text)
         if "," in text:
             raise ValueError(f"option {key} cannot contain a comma: {text!r}")
         parts.append(f"{key}={text}")
