@@ -147,3 +147,10 @@ bfc_test(
         "//:bfc_c",
     ],
 )
+
+bfc_test(
+    name = "system_memory_test",
+    srcs = ["system_memory_test.cc"],
+    tags = ["one_thread"],
+    deps = [":test_util"],
+)

@@ -18,6 +18,8 @@ bfc_library(
     name = "backing",
     srcs = [
         "host_backing.cc",
+        "host_reservation.cc",
+        "host_reservation.h",
         "simulated_backing.cc",
     ],
     hdrs = [

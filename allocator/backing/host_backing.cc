@@ -7,28 +7,29 @@
 #include <bit>
 #include <cerrno>
 #include <cstring>
-#include <fstream>
+#include <iterator>
 #include <list>
+#include <map>
 #include <mutex>
-#include <string>
+#include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
+#include "allocator/backing/host_reservation.h"
 #include "allocator/base/align.h"
 #include "allocator/base/poison.h"
 #include "allocator/base/status_macros.h"
+#include "allocator/base/system_memory.h"
 #include "allocator/base/text.h"
 
 namespace bfc {
 namespace {
 
-constexpr uint64_t kHugePage = 2 * kMiB;
-
 uint64_t SystemPage() { return sysconf(_SC_PAGESIZE); }
 
 void* ToPointer(uint64_t address) { return reinterpret_cast<void*>(address); }
 
-absl::Status SystemError(const char* call, uint64_t bytes) {
-  const int error = errno;
+absl::Status SystemError(const char* call, uint64_t bytes, int error = errno) {
   // EAGAIN is how a process under mlockall hears that it is at its limit.
   return absl::ErrnoToStatus(error == EAGAIN ? ENOMEM : error, absl::StrCat(call, " of ", FormatBytes(bytes)));
 }
@@ -49,15 +50,6 @@ absl::Status UnmapAll(AddressRange range) {
   return munmap(ToPointer(range.address), range.bytes) == 0 ? absl::OkStatus() : SystemError("munmap", range.bytes);
 }
 
-// The number after `key` in a file of words, or the file's first word if `key` is empty.
-std::optional<uint64_t> ReadNumber(const std::string& path, const std::string& key = "") {
-  std::ifstream file(path);
-  for (std::string word; word != key && file >> word;) {
-  }
-  uint64_t number = 0;
-  return file >> number ? std::optional(number) : std::nullopt;
-}
-
 class HostVirtualMemory final : public VirtualMemory {
  public:
   HostVirtualMemory(uint64_t page_bytes, bool poisoned) : page_bytes_(page_bytes), poisoned_(poisoned) {}
@@ -65,39 +57,41 @@ class HostVirtualMemory final : public VirtualMemory {
   uint64_t page_bytes() const override { return page_bytes_; }
 
   absl::StatusOr<uint64_t> Reserve(uint64_t bytes) override {
-    absl::StatusOr<uint64_t> address = MapAligned(bytes, std::max(page_bytes_, kHugePage), PROT_NONE);
-    if (address.ok()) madvise(ToPointer(*address), bytes, MADV_HUGEPAGE);
-    if (address.ok() && poisoned_) ScanForPointers(*address, bytes, true);
+    BFC_ASSIGN_OR_RETURN(const uint64_t address, MapAligned(bytes, std::max(page_bytes_, kHugePage), PROT_NONE));
+    absl::Cleanup undo = [&] { munmap(ToPointer(address), bytes); };
+    reservations_.try_emplace(address, AddressRange{address, bytes}, page_bytes_);
+    std::move(undo).Cancel();
+    if (poisoned_) ScanForPointers(address, bytes, true);
     return address;
   }
 
   absl::Status Unreserve(AddressRange range) override {
     BFC_RETURN_IF_ERROR(UnmapAll(range));
+    reservations_.erase(range.address);
     if (poisoned_) ScanForPointers(range.address, range.bytes, false);
     return absl::OkStatus();
   }
 
   absl::Status Map(AddressRange range) override {
-    if (mprotect(ToPointer(range.address), range.bytes, PROT_READ | PROT_WRITE) != 0) {
-      return SystemError("mprotect", range.bytes);
-    }
+    if (const int error = ReservationOf(range).Map(range)) return SystemError("mprotect", range.bytes, error);
     if (poisoned_) Poison(range.address, range.bytes);
     return absl::OkStatus();
   }
 
   absl::Status Unmap(AddressRange range) override {
-    void* start = ToPointer(range.address);
-    if (madvise(start, range.bytes, MADV_DONTNEED) != 0) return SystemError("madvise", range.bytes);
-    // The memory is back already. This stops a huge page from covering it again, and may fail at the
-    // kernel's limit on mappings.
-    mprotect(start, range.bytes, PROT_NONE);
+    if (const int error = ReservationOf(range).Unmap(range)) return SystemError("madvise", range.bytes, error);
     if (poisoned_) Unpoison(range.address, range.bytes);
     return absl::OkStatus();
   }
 
  private:
+  HostReservation& ReservationOf(AddressRange pages) {
+    return std::prev(reservations_.upper_bound(pages.address))->second;
+  }
+
   const uint64_t page_bytes_;
   const bool poisoned_;
+  std::map<uint64_t, HostReservation> reservations_;  // By address. A pool makes one call at a time.
 };
 
 class HostBacking final : public Backing {
@@ -125,16 +119,9 @@ class HostBacking final : public Backing {
   uint64_t alignment() const override { return kHugePage; }
 
   absl::StatusOr<std::optional<DeviceTotals>> Totals() override {
-    DeviceTotals totals{.total_bytes = sysconf(_SC_PHYS_PAGES) * SystemPage(), .overcommits = true};
-    totals.free_bytes = ReadNumber("/proc/meminfo", "MemAvailable:").value_or(totals.total_bytes / kKiB) * kKiB;
-    // A container sees the whole machine in /proc, and its own share here.
-    const std::optional<uint64_t> share = ReadNumber("/sys/fs/cgroup/memory.max");
-    if (share && *share < totals.total_bytes) {
-      totals.total_bytes = *share;
-      const uint64_t used = ReadNumber("/sys/fs/cgroup/memory.stat", "anon").value_or(0);
-      totals.free_bytes = std::min(totals.free_bytes, Excess(*share, used));
-    }
-    return std::optional(totals);
+    const SystemMemory::Totals totals = system_memory_.Read(sysconf(_SC_PHYS_PAGES) * SystemPage());
+    return std::optional(
+        DeviceTotals{.total_bytes = totals.total_bytes, .free_bytes = totals.free_bytes, .overcommits = true});
   }
 
   absl::StatusOr<VirtualMemory*> OpenVirtualMemory(uint64_t page_bytes, uint64_t limit_bytes) override {
@@ -150,6 +137,7 @@ class HostBacking final : public Backing {
 
  private:
   const bool poisoned_;
+  const SystemMemory system_memory_;
   std::mutex mutex_;
   std::list<HostVirtualMemory> opened_;  // One for each pool.
 };

@@ -48,3 +48,10 @@ bfc_test(
     tags = ["one_thread"],
     deps = ["//tests:test_util"],
 )
+
+bfc_test(
+    name = "mappings_test",
+    srcs = ["mappings_test.cc"],
+    tags = ["one_thread"],
+    deps = ["//tests:test_util"],
+)
