@@ -24,6 +24,7 @@
 #include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
+#include "allocator/history/label_sweeper.h"
 #include "allocator/survey.h"
 #include "allocator/trace/recording.h"
 #include "allocator/trace/trace_path.h"
@@ -132,7 +133,7 @@ class Tracer::Session {
     if (path_.empty() || actions_ == nullptr) return;
     if (saves_after_failures_++ >= std::max<uint64_t>(1, config_.max_dumps)) return;
     const uint64_t now = state_.ring.actions();
-    if (Save(OrNoHostMemory([this] { return SerializeRecording(Collect()); }))) saved_failure_ = now;
+    if (Save(OrNoHostMemory([this] { return Serialize(); }))) saved_failure_ = now;
   }
 
   // Stops the collecting, in a way that is safe in a forked child too.
@@ -193,6 +194,12 @@ class Tracer::Session {
     return trace;
   }
 
+  absl::StatusOr<std::string> Serialize() const {
+    // The rings move on meanwhile, and may lose the last use of a label that the copy has yet to name.
+    const LabelReader reader;
+    return SerializeRecording(Collect());
+  }
+
   void Halt() {
     Silence();
     actions_.reset();
@@ -204,7 +211,7 @@ class Tracer::Session {
   absl::Status End() {
     if (actions_ == nullptr) return absl::OkStatus();
     return OrNoHostMemory([this] {
-      finished_ = SerializeRecording(Collect());
+      finished_ = Serialize();
       Halt();
       return absl::OkStatus();
     });

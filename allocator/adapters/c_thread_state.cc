@@ -40,7 +40,9 @@ thread_local int last_error_code = 0;
 
 void ThreadState::Destroy(void* state) {
   last_error = "";
-  delete static_cast<ThreadState*>(state);
+  const std::unique_ptr<ThreadState> owned(static_cast<ThreadState*>(state));
+  // Innermost first, or the thread would end with a label that is then never reclaimed.
+  while (!owned->labels.empty()) owned->labels.pop_back();
 }
 
 }  // namespace

@@ -82,14 +82,14 @@ uint32_t SampleStack(uint32_t label, uint64_t bytes, uint64_t interval, const vo
   const auto end = frames.begin() + backtrace(frames.data(), frames.size());
   const auto first = std::find(frames.begin(), end, caller);
   try {
-    return LabelWithStack(label, first == end ? CallStack{caller} : CallStack(first, end));
+    return IdOf(LabelWithStack(label, first == end ? CallStack{caller} : CallStack(first, end)));
   } catch (const std::bad_alloc&) {
     return label;  // No reason to refuse the block.
   }
 }
 
 std::string OwnerNamer::Describe(uint32_t label, size_t most_frames, const char* separator) {
-  const CallStack& stack = LabelStack(label);
+  const CallStack stack = LabelStack(label);
   std::string text;
   for (size_t i = 0; i < std::min(stack.size(), most_frames); ++i) {
     const auto [frame, is_new] = frames_.try_emplace(stack[i]);
@@ -103,7 +103,8 @@ std::string_view OwnerNamer::Name(uint32_t label) {
   // The innermost frame alone is often a program's one wrapper around its allocator.
   constexpr size_t kFramesInAName = 3;
   const auto [name, is_new] = names_.try_emplace(label);
-  if (is_new) name->second = LabelName(label).empty() ? Describe(label, kFramesInAName, " < ") : LabelName(label);
+  if (is_new) name->second = LabelName(label);
+  if (is_new && name->second.empty()) name->second = Describe(label, kFramesInAName, " < ");
   return name->second;
 }
 

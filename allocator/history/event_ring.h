@@ -52,6 +52,12 @@ class EventRing {
     return slot.stamp.load(std::memory_order_relaxed) == number;
   }
 
+  // Whichever entry is in the slot `index`. False if there is none, or it is being written.
+  bool GetSlot(uint64_t index, Entry& entry) const {
+    const uint64_t number = SlotOf(index).stamp.load(std::memory_order_acquire);
+    return number != 0 && number != kBusy && Get(number, entry);
+  }
+
   // What Append was given since `appended()` was `start`. Adds the entries that are gone to `lost`.
   std::vector<Entry> Since(uint64_t start, uint64_t& lost) const {
     const uint64_t last = appended();

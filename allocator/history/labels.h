@@ -1,11 +1,16 @@
-// The process's interned labels, and each thread's current label and step. Thread-safe.
+// Labels as the rest of the allocator sees them, and each thread's current label and step. Thread-safe.
+//
+// A bare id keeps its name only while a Label holds it, a LabelSource shows it, or a LabelReader covers it
+// (label_sweeper.h). Code that keeps an id anywhere else must keep a Label.
 #ifndef BFC_ALLOCATOR_HISTORY_LABELS_H_
 #define BFC_ALLOCATOR_HISTORY_LABELS_H_
 
 #include <atomic>
 #include <cstdint>
-#include <string_view>
-#include <vector>
+#include <string>
+
+#include "allocator/history/label_table.h"
+#include "bfc/label.h"
 
 namespace bfc {
 
@@ -14,19 +19,24 @@ struct Owner {
   uint64_t step = 0;
 };
 
-// Valid UTF-8, which lasts as long as the process.
-std::string_view LabelName(uint32_t label);
+uint32_t IdOf(const Label& label);
+// Holds the label of a live block. Call it under that pool's allocation lock, so that the block stays live.
+Label HoldLabel(uint32_t id);
 
-// Return addresses, innermost first.
-using CallStack = std::vector<const void*>;
+// Valid UTF-8.
+std::string LabelName(uint32_t label);
 
-// A label with the same name that also has a stack. After very many distinct stacks, `label` itself.
-uint32_t LabelWithStack(uint32_t label, CallStack stack);
-// Empty for a label without one. Lasts as long as the process.
-const CallStack& LabelStack(uint32_t label);
+// A label with the same name that also has a stack. If the table is full, `label` itself.
+Label LabelWithStack(uint32_t label, CallStack stack);
+// Empty for a label without one.
+CallStack LabelStack(uint32_t label);
+
+// The host memory that all of the process's labels take. Takes no lock.
+uint64_t LabelBytes();
 
 // In a shared library a thread-local costs a call, so programs that set no label skip it.
 extern std::atomic<bool> any_owner_set;
+// The thread has a hold on this label, and each open scope has one on the label that it will put back.
 extern constinit thread_local Owner thread_owner;
 
 }  // namespace bfc

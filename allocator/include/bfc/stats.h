@@ -26,7 +26,7 @@ struct Stats {
   uint64_t pool_bytes = 0;
   uint64_t largest_free_block_bytes = 0;
   uint64_t bytes_limit = 0;
-  // Host memory that the allocator's own tables take.
+  // Host memory that the allocator's own tables take, and the labels that all allocators share.
   uint64_t bookkeeping_bytes = 0;
 
   // Pages taken out of one hole to back a block elsewhere, because the limit or the device had no room
