@@ -32,7 +32,7 @@ AddressRange GuardOf(Place place, uint64_t requested) {
 
 Debugger::Block Debugger::Describe(ChunkRef ref) const {
   const Chunk& chunk = state_.heap.chunks()[ref];
-  return {{ref, chunk.address, chunk.size}, chunk.size - chunk.live.padding, chunk.label};
+  return {{ref, chunk.address, chunk.size}, chunk.size - chunk.live.padding, HoldLabel(chunk.label)};
 }
 
 bool Debugger::IsUsedByGraph(const Chunk& chunk) const {
@@ -57,7 +57,7 @@ absl::Status Debugger::Check(const Block& block, AddressRange range, uint8_t val
     const auto wrong = std::find_if(seen.begin(), seen.end(), [value](uint8_t byte) { return byte != value; });
     const std::string message = Formatted("%s found a %s, at byte %d of %s", Printable(config_.name), what,
                                           address - block.place.address + (wrong - seen.begin()),
-                                          DescribeBlock(block.place.address, block.requested, block.label));
+                                          DescribeBlock(block.place.address, block.requested, IdOf(block.label)));
     if (logs_++ < config_.max_logs) PrintError(message);
     damage_.Update(absl::DataLossError(message));
     return Fill(range, value);  // So that it is reported once.
@@ -94,7 +94,7 @@ absl::Status Debugger::NotLive(uint64_t address) const {
     if (address - block.place.address >= block.place.size) continue;
     return absl::InvalidArgumentError(
         Formatted("cannot free %#x: %s is already free (a double free, or a use after free)", address,
-                  DescribeBlock(block.place.address, block.requested, block.label)));
+                  DescribeBlock(block.place.address, block.requested, IdOf(block.label))));
   }
   return NotALiveBlock(state_, "free", address);
 }

@@ -55,8 +55,7 @@ absl::Status Pool::Start() {
   if (!state_.heap.ReserveRecords()) return NoHostMemory();
 
   tracer_.emplace(state_, config_);
-  // The label table's lock is taken under a pool's, so its guard has to be the older.
-  LabelName(0);
+  // The label table's lock is taken under a pool's, so its guard has to be the older. Making labels_ saw to that.
   fork_guard_.emplace([this] { PrepareFork(); }, [this](bool in_child) { FinishFork(in_child); });
 
   absl::Status taken;

@@ -20,6 +20,7 @@
 #include "allocator/config.h"
 #include "allocator/debugger.h"
 #include "allocator/failure_reporter.h"
+#include "allocator/pool_labels.h"
 #include "allocator/pool_state.h"
 #include "allocator/region_notifier.h"
 #include "allocator/stream_order.h"
@@ -217,6 +218,7 @@ class Pool {
   FailureReporter reporter_;
   std::optional<Debugger> debugger_;
   std::optional<Tracer> tracer_;
+  const PoolLabels labels_{state_};
   std::optional<ForkGuard> fork_guard_;
 };
 

@@ -101,9 +101,8 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
                      .owner = thread_owner,
                      .stream = ask.stream,
                      .may_fail = ask.may_fail};
-  if (const uint64_t interval = state_.stack_interval.load(std::memory_order_relaxed)) {
-    request.owner.label = SampleStack(request.owner.label, ask.bytes, interval, ask.caller);
-  }
+  const uint64_t interval = state_.stack_interval.load(std::memory_order_relaxed);
+  const Label sampled = interval != 0 ? SampleStack(request.owner, ask.bytes, interval, ask.caller) : Label();
   if (ask.stream) {
     BFC_ASSIGN_OR_RETURN(request.key, streams_.fencer().Identify(*ask.stream));
   }

@@ -12,6 +12,7 @@
 #include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/history/call_stacks.h"
+#include "allocator/history/label_sweeper.h"
 #include "allocator/option_table.h"
 
 namespace bfc {
@@ -165,6 +166,7 @@ class MapBuilder {
 }  // namespace
 
 MemoryMap TakeMap(const PoolState& state, const Config& config) {
+  const LabelReader reader;  // A block may be freed between the copy and the look-up of its label.
   MemoryMap map;
   HeapCopy copy;
   CopyHeap(state, copy, map);
@@ -209,8 +211,8 @@ Stats TakeStats(const PoolState& state, const Config& config) {
       .pool_bytes = state.pool_bytes,
       .largest_free_block_bytes = largest_free_block,
       .bytes_limit = config.limit,
-      .bookkeeping_bytes =
-          sizeof(state) + state.heap.bookkeeping_bytes() + state.pages.bookkeeping_bytes() + state.ring.bytes(),
+      .bookkeeping_bytes = sizeof(state) + state.heap.bookkeeping_bytes() + state.pages.bookkeeping_bytes() +
+                           state.ring.bytes() + LabelBytes(),
       .num_page_moves = state.page_moves,
   };
 }

@@ -154,3 +154,12 @@ bfc_test(
     tags = ["one_thread"],
     deps = [":test_util"],
 )
+
+bfc_test(
+    name = "labels_test",
+    srcs = ["labels_test.cc"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)

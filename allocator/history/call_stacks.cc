@@ -72,19 +72,21 @@ std::string Symbolize(const void* return_address) {
 
 }  // namespace
 
-uint32_t SampleStack(uint32_t label, uint64_t bytes, uint64_t interval, const void* caller) {
+Label SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller) {
   // By chance rather than by count, which would miss the same blocks in every iteration of a loop.
   thread_local std::minstd_rand random(ThreadId());
-  if (bytes < interval && std::uniform_int_distribution<uint64_t>(0, interval - 1)(random) >= bytes) return label;
+  if (bytes < interval && std::uniform_int_distribution<uint64_t>(0, interval - 1)(random) >= bytes) return {};
 
   // Unlike abseil's unwinder, this one needs no frame pointers.
   std::array<void*, 48> frames;
   const auto end = frames.begin() + backtrace(frames.data(), frames.size());
   const auto first = std::find(frames.begin(), end, caller);
   try {
-    return IdOf(LabelWithStack(label, first == end ? CallStack{caller} : CallStack(first, end)));
+    Label sampled = LabelWithStack(owner.label, first == end ? CallStack{caller} : CallStack(first, end));
+    owner.label = IdOf(sampled);
+    return sampled;
   } catch (const std::bad_alloc&) {
-    return label;  // No reason to refuse the block.
+    return {};  // No reason to refuse the block.
   }
 }
 

@@ -8,11 +8,14 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "allocator/history/labels.h"
+
 namespace bfc {
 
-// Returns `label`, or that label with this thread's stack from `caller` outwards. The stack is taken
-// with the probability bytes / interval, and so always for a block of `interval` or more.
-uint32_t SampleStack(uint32_t label, uint64_t bytes, uint64_t interval, const void* caller);
+// May join this thread's stack, from `caller` outwards, to the owner's label. The stack is taken with the
+// probability bytes / interval, and so always for a block of `interval` or more. The result holds the new
+// label, and must last until the request has its block or has failed.
+[[nodiscard]] Label SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller);
 
 // Names labels and their stacks, and remembers the answers, which last as long as it does. Not thread-safe.
 class OwnerNamer {
