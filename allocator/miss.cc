@@ -191,7 +191,8 @@ absl::StatusOr<void*> Miss::Finish(bool borrows, Effort effort, Place claimed) {
 }
 
 void* Miss::Commit(Place claimed) {
-  if (request_.in_capture()) state_.sources.AddUse(claimed.address, *OwnSource()).born_in_capture = request_.key.capture;
+  if (request_.in_capture())
+    state_.sources.AddUse(claimed.address, *OwnSource()).born_in_capture = request_.key.capture;
   const ChunkRef ref = state_.heap.Commit(claimed);
   if (request_.in_capture()) state_.heap.chunks()[ref].tag |= kSharedTag;
   return state_.Admit(ref, request_);

@@ -47,8 +47,8 @@ absl::Status Pool::Start() {
 
   const GrowthLimits limits = {config_.limit, config_.headroom, config_.keeps_to_free};
   if (config_.growth == Growth::kPaged) {
-    BFC_ASSIGN_OR_RETURN(
-        grower_, MakePagedGrower(state_, *config_.backing, limits, *config_.virtual_memory, *config_.small_pages, config_.reservation));
+    BFC_ASSIGN_OR_RETURN(grower_, MakePagedGrower(state_, *config_.backing, limits, *config_.virtual_memory,
+                                                  *config_.small_pages, config_.reservation));
   } else {
     grower_ = MakeRegionGrower(state_, *config_.backing, limits, config_.growth == Growth::kFixed);
   }

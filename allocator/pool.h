@@ -131,7 +131,9 @@ class Pool {
     return any_owner_set.load(std::memory_order_relaxed) ? thread_owner : Owner();
   }
 
-  bool IsInlineHome(Stream stream) const { return stream.handle < state_.inline_handles.load(std::memory_order_relaxed); }
+  bool IsInlineHome(Stream stream) const {
+    return stream.handle < state_.inline_handles.load(std::memory_order_relaxed);
+  }
 
   // These need the allocation lock.
 
@@ -155,7 +157,8 @@ class Pool {
     Heap& heap = state_.heap;
     const auto [zone, hole, size] = BestCommonFit(bytes);
     const Chunk& chunk = heap.chunks()[hole];
-    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(chunk, chunk.address + size) || !heap.has_spare())) return nullptr;
+    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(chunk, chunk.address + size) || !heap.has_spare()))
+      return nullptr;
     return state_.Admit(heap.TakeFrontAtHome(zone, hole, size), bytes, owner, stream);
   }
 

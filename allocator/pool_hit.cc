@@ -53,7 +53,8 @@ void* Pool::TryAllocateOnAnyStream(uint64_t bytes, Stream stream) try {
   if (state_.inline_home != nullptr && state_.inline_home->key == key) {
     if (void* const block = TryTakeAtHome(bytes, owner, stream)) return block;
   }
-  return TakeReadyPlace({.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
+  return TakeReadyPlace(
+      {.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
 } catch (const std::bad_alloc&) {
   return nullptr;
 }

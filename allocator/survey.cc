@@ -43,7 +43,9 @@ void CopyCounters(const PoolState& state, MapHeader& header) {
   header.largest_alloc_size = state.largest_alloc_size;
 }
 
-uint64_t FreeBytes(const PoolState& state) { return state.pool_bytes - state.bytes_in_use - state.heap.pending_bytes(); }
+uint64_t FreeBytes(const PoolState& state) {
+  return state.pool_bytes - state.bytes_in_use - state.heap.pending_bytes();
+}
 
 // Needs the allocation lock, and lets other threads have it on the way, so it comes before any counter is read.
 uint64_t LargestFreeBlock(const PoolState& state) {
@@ -142,7 +144,8 @@ class MapBuilder {
   }
 
   void AddHole(const Chunk& hole) {
-    if (hole.lane() != kCommonLane) return AddPart({hole.address, hole.size, hole.action}, copy_.lane_states[hole.lane()]);
+    if (hole.lane() != kCommonLane)
+      return AddPart({hole.address, hole.size, hole.action}, copy_.lane_states[hole.lane()]);
     copy_.home.ForEachPart(Chunks(copy_.records.data()), hole, [this](HomeFrees::Part part) {
       AddPart(part, part.date == 0 ? ChunkState::kFree : ChunkState::kPending);
       return true;

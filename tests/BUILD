@@ -8,6 +8,7 @@ package(
 bfc_library(
     name = "test_util",
     hdrs = [
+        "model_timeline.h",
         "scratch_dir.h",
         "test_util.h",
     ],
@@ -118,6 +119,34 @@ bfc_test(
     srcs = ["streams_test.cc"],
     tags = ["one_thread"],
     deps = [":test_util"],
+)
+
+bfc_test(
+    name = "home_stream_test",
+    srcs = ["home_stream_test.cc"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)
+
+bfc_test(
+    name = "page_use_test",
+    srcs = ["page_use_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        ":test_util",
+        "//:bfc_c",
+    ],
+)
+
+bfc_test(
+    name = "scan_test",
+    srcs = ["scan_test.cc"],
+    deps = [
+        ":test_util",
+        "//allocator/core",
+    ],
 )
 
 bfc_test(

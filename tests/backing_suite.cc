@@ -39,11 +39,13 @@ TEST_P(BackingSuite, PlacesEveryBlockWhereTheReferenceDoes) {
     hooks.on_region_released = [&](AddressRange range) { changes.emplace_back(range, false); };
     const auto allocator = Make(classic ? "limit=128MiB,split=classic" : "limit=128MiB", hooks);
 
-    // A paged pool places blocks as if all of its address space were one region.
+    // A paged pool places blocks as if all of each zone's address space were one region.
     const bool paged = allocator->growth() == Growth::kPaged;
     if (paged) {
-      void* first = Must(allocator->Allocate(1));
+      void* first = Must(allocator->Allocate(kMiB));
       reference.AddRegion({AddressOf(first), 512 * kMiB});
+      const proto::MemoryDump map = allocator->RecordMemoryMap();
+      reference.AddSmallZone({map.small_zone().address(), map.small_zone().size()}, map.page_bytes() / 32);
       ASSERT_OK(allocator->Deallocate(first));
     }
     const auto follow_changes = [&] {

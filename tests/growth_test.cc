@@ -156,7 +156,7 @@ TEST_P(Growing, SurvivesAnErrorInAnyCallToTheBacking) {
     };
     for (const uint64_t bytes : {40 * kMiB, 60 * kMiB, 90 * kMiB, 120 * kMiB}) {
       void* block = take(bytes);
-      if (allocator->growth() == Growth::kPaged) take(256);
+      if (allocator->growth() == Growth::kPaged) take(kLeastLargeBlock);
       ASSERT_OK(allocator->Deallocate(block));
     }
     EXPECT_EQ(errors, doomed < calls ? 1 : 0);

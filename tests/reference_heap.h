@@ -18,8 +18,16 @@ class ReferenceHeap {
 
   void AddRegion(AddressRange region) { pieces_[region.address] = {region.bytes, region.address, false}; }
 
+  // Blocks of less than `below` bytes go there while they fit, and no others do.
+  void AddSmallZone(AddressRange region, uint64_t below) {
+    AddRegion(region);
+    small_zone_ = region.address;
+    small_below_ = below;
+  }
+
   // False unless the region is one hole.
   bool RemoveRegion(AddressRange region) {
+    if (region.address == small_zone_) small_zone_ = small_below_ = 0;
     const Piece piece = pieces_.at(region.address);
     pieces_.erase(region.address);
     return !piece.live && piece.size == region.bytes;
@@ -28,17 +36,8 @@ class ReferenceHeap {
   // Where a block would go.
   std::optional<AddressRange> BestFit(uint64_t bytes, uint64_t alignment) const {
     const uint64_t size = (bytes + 255) / 256 * 256;
-    std::optional<AddressRange> best;
-    uint64_t best_hole = UINT64_MAX;
-    for (const auto& [start, piece] : pieces_) {
-      const uint64_t aligned = (start + alignment - 1) / alignment * alignment;
-      if (piece.live || aligned + size > start + piece.size || piece.size >= best_hole) continue;
-      const uint64_t room = start + piece.size - aligned;
-      const bool split = !classic_ || room >= 2 * size || room - size >= 128 << 20;
-      best = {aligned, split ? size : room};
-      best_hole = piece.size;
-    }
-    return best;
+    const std::optional<AddressRange> small = size < small_below_ ? BestFitIn(true, size, alignment) : std::nullopt;
+    return small ? small : BestFitIn(false, size, alignment);
   }
 
   // False unless the block lies inside one hole.
@@ -60,6 +59,13 @@ class ReferenceHeap {
     return block;
   }
 
+  template <typename Visit>
+  void ForEachHole(Visit visit) const {
+    for (const auto& [start, piece] : pieces_) {
+      if (!piece.live) visit(AddressRange{start, piece.size});
+    }
+  }
+
   uint64_t holes() const {
     return std::count_if(pieces_.begin(), pieces_.end(), [](const auto& entry) { return !entry.second.live; });
   }
@@ -78,6 +84,21 @@ class ReferenceHeap {
     bool live;
   };
 
+  std::optional<AddressRange> BestFitIn(bool small_zone, uint64_t size, uint64_t alignment) const {
+    std::optional<AddressRange> best;
+    uint64_t best_hole = UINT64_MAX;
+    for (const auto& [start, piece] : pieces_) {
+      const uint64_t aligned = (start + alignment - 1) / alignment * alignment;
+      if ((piece.region == small_zone_) != small_zone) continue;
+      if (piece.live || aligned + size > start + piece.size || piece.size >= best_hole) continue;
+      const uint64_t room = start + piece.size - aligned;
+      const bool split = !classic_ || room >= 2 * size || room - size >= 128 << 20;
+      best = {aligned, split ? size : room};
+      best_hole = piece.size;
+    }
+    return best;
+  }
+
   void MergeWithNext(std::map<uint64_t, Piece>::iterator it) {
     const auto next = std::next(it);
     if (next == pieces_.end() || it->second.live || next->second.live || it->second.region != next->second.region)
@@ -87,6 +108,8 @@ class ReferenceHeap {
   }
 
   const bool classic_;
+  uint64_t small_zone_ = 0;
+  uint64_t small_below_ = 0;
   std::map<uint64_t, Piece> pieces_;
 };
 

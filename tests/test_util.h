@@ -18,6 +18,9 @@
 
 namespace bfc {
 
+// On pages of 2 MiB or more, a paged pool keeps smaller blocks than this apart from the rest.
+inline constexpr uint64_t kLeastLargeBlock = 64 * kKiB;
+
 // An error ends the test, by an exception that googletest reports.
 template <typename T>
 T Must(absl::StatusOr<T> result) {

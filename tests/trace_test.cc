@@ -148,7 +148,7 @@ TEST(Trace, ShowsTheAllocatorsSlowWork) {
   const auto allocator = Make("retry=300ms");
   ASSERT_OK(allocator->StartTrace(With(&proto::TraceOpts::set_use_extended_profiler)));
   void* first = Must(allocator->Allocate(40 * kMiB));
-  Must(allocator->Allocate(256));
+  Must(allocator->Allocate(kLeastLargeBlock));
   ASSERT_OK(allocator->Deallocate(first, Stream()));
   void* second = Must(allocator->Allocate(50 * kMiB));
   EXPECT_FALSE(allocator->Allocate(20 * kMiB).ok());

@@ -58,6 +58,7 @@ bfc_library(
     name = "cxx_bridge_calls",
     srcs = [
         "cxx_bridge_calls.cc",
+        "cxx_old_symbols.cc",
         "//allocator:messages.cc",
     ],
     deps = [

@@ -30,8 +30,8 @@
   X(clear_stats, void, ClearStats, (), ())                                                            \
   X(get_history, History, GetHistory, () const, ())                                                   \
   X(trim, absl::StatusOr<size_t>, Trim, (), ())                                                       \
-  X(pin_pages, absl::Status, PinPages, (const void* b), (b)) \
-  X(unpin_pages, absl::Status, UnpinPages, (const void* b), (b)) \
+  X(pin_pages, absl::Status, PinPages, (const void* b), (b))                                          \
+  X(unpin_pages, absl::Status, UnpinPages, (const void* b), (b))                                      \
   X(grant_peer_access, absl::Status, GrantPeerAccess, (int d), (d))                                   \
   X(dump_memory_map, absl::Status, DumpMemoryMap, (const std::string& p) const, (p))                  \
   X(stop_trace, absl::Status, StopTrace, (const std::string& p), (p))                                 \

@@ -1,6 +1,4 @@
 // libbfc_cxx.so's side of the bridge: each public function, as a call into libbfc.so.
-#include <array>
-#include <cstddef>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -43,16 +41,6 @@ const Bridge& Table() {
 BFC_BRIDGED_METHODS(BFC_CALL_METHOD)
 BFC_BRIDGED_FUNCTIONS(BFC_CALL_FUNCTION)
 // NOLINTEND(bugprone-macro-parentheses,readability-inconsistent-declaration-parameter-name)
-
-// BfcAllocator::GetStats as programs built with 0.1.0 call it, with room for only the members of that time.
-using FirstStats = std::array<uint64_t, offsetof(Stats, num_page_moves) / sizeof(uint64_t)>;
-FirstStats GetFirstStats(const BfcAllocator* allocator) asm("_ZNK3bfc12BfcAllocator8GetStatsEv");
-FirstStats GetFirstStats(const BfcAllocator* allocator) {
-  const Stats stats = allocator->GetStats();
-  FirstStats first;
-  std::memcpy(first.data(), &stats, sizeof(first));
-  return first;
-}
 
 BfcAllocator::~BfcAllocator() { Table().destroy_pool(pool_); }
 

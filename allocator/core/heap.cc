@@ -59,7 +59,7 @@ void Heap::MixIn(ChunkRef ref, uint64_t date) {
 void Heap::Free(ChunkRef& link, Lane lane, uint64_t date) {
   const ChunkRef ref = FreeAndClaim(link).first;
   if (lane == kCommonLane) return MakeCommonHole(ref);
-  is_united_ && lane == home_.lane() ? MixIn(ref, date) : MakePendingHole(ref, lane, date);
+  is_united_&& lane == home_.lane() ? MixIn(ref, date) : MakePendingHole(ref, lane, date);
 }
 
 Place Heap::FreeAndClaim(ChunkRef& link) {

@@ -61,7 +61,9 @@ class Heap {
 
   // Makes sure of enough spare records for any one call below, and must succeed once before any
   // other. May move the records. Returns false if the host has no memory.
-  [[nodiscard]] bool ReserveRecords() { return records_.CountSpares(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords(); }
+  [[nodiscard]] bool ReserveRecords() {
+    return records_.CountSpares(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords();
+  }
   // Enough for TakeFront.
   bool has_spare() const { return records_.has_spare(); }
   // Leaks them, which turns the hot path away at no cost to it.

@@ -152,7 +152,8 @@ Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape) {
   const Bins& bins = OwnBins(heap, kCommonLane, zone, shape.upper);
   for (int separations = 0; separations < 2 * kMostSeparations; ++separations) {
     const ChunkRef largest = separations < kMostSeparations ? kNoChunk : bins.Last(heap.chunks());
-    const Place place = largest != kNoChunk ? PlaceInHole(heap, largest, shape) : BestHole(heap, kCommonLane, zone, shape);
+    const Place place =
+        largest != kNoChunk ? PlaceInHole(heap, largest, shape) : BestHole(heap, kCommonLane, zone, shape);
     if (!place || !heap.home().IsMixed(heap.chunks()[place.first])) return place;
     if (!heap.Separate(place.first)) break;
   }
@@ -177,7 +178,8 @@ Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape
   }
   for (const Lane lane : lanes) {
     const Bins& bins = heap.bins(lane, zone);
-    for (ChunkRef ref = bins.First(chunks); thorough && !search.best() && ref != kNoChunk; ref = bins.Next(chunks, ref)) {
+    for (ChunkRef ref = bins.First(chunks); thorough && !search.best() && ref != kNoChunk;
+         ref = bins.Next(chunks, ref)) {
       search.StartingAt(ref);
     }
   }

@@ -82,7 +82,8 @@ std::string DescribeHolds(const FailedRequest& request, const Usage& usage) {
     parts.push_back(FormatBytes(usage.graph_bytes) + " is freed but stays reserved until its CUDA graph is destroyed.");
   }
   if (request.pinned_bytes != 0) {
-    parts.push_back(FormatBytes(request.pinned_bytes) + " is pinned, and cannot be moved or released until it is unpinned.");
+    parts.push_back(FormatBytes(request.pinned_bytes) +
+                    " is pinned, and cannot be moved or released until it is unpinned.");
   }
   if (request.during_capture) parts.emplace_back("A graph capture is open, so nothing could be released or awaited.");
   return absl::StrJoin(parts, " ");

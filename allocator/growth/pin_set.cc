@@ -36,7 +36,8 @@ std::vector<AddressRange> PinSet::Unpinned(AddressRange range) {
   const std::vector<AddressRange>& covered = Covered();
   std::vector<AddressRange> parts;
   uint64_t cursor = range.address;
-  auto pin = std::partition_point(covered.begin(), covered.end(), [&](AddressRange pin) { return pin.end() <= cursor; });
+  auto pin =
+      std::partition_point(covered.begin(), covered.end(), [&](AddressRange pin) { return pin.end() <= cursor; });
   for (; pin != covered.end() && pin->address < range.end(); ++pin) {
     if (cursor < pin->address) parts.push_back({cursor, pin->address - cursor});
     cursor = pin->end();

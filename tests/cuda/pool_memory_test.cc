@@ -314,5 +314,52 @@ TEST_P(FakeFaults, AFailureAtAnyCallOfALifeIsSurvived) {
   EXPECT_THAT(functions, testing::IsSupersetOf({"cuEventCreate", "cuEventRecord", "cuEventSynchronize"}));
 }
 
+using FakeCard = FakeGpuTest;
+
+TEST_F(FakeCard, OnlyARefusalProvesThatThereIsNoRoom) {
+  fake_->Configure({.capacity = 256 * kMiB, .unreported_free_bytes = 200 * kMiB});
+  for (const std::string growth : {"growth=paged", "growth=regions"}) {
+    const Allocator allocator = Make(growth + ",limit=1GiB");
+    ASSERT_LT(gpu_->FreeBytes(), 64 * kMiB);
+    Must(allocator->Allocate(200 * kMiB, Stream()));
+    EXPECT_THAT(allocator->Allocate(100 * kMiB, Stream()), FailsWith(Code::kResourceExhausted, "device_refused"));
+    Must(allocator->Allocate(56 * kMiB, Stream()));
+  }
+}
+
+TEST_F(FakeCard, AFailingRequestAsksTheDeviceOnlyOnce) {
+  fake_->Configure({.capacity = 64 * kMiB});
+  const Allocator allocator = Make("growth=paged,limit=1GiB");
+  const auto before = fake_->Calls("cuMemCreate");
+  EXPECT_FALSE(allocator->Allocate(100 * kMiB, Stream()).ok());
+  EXPECT_EQ(fake_->Calls("cuMemCreate") - before, 32 + 1);
+}
+
+// The fake reports it if a page is unmapped while it is exported.
+TEST_F(FakeCard, PinnedPagesStayUnderTheirExport) {
+  const Allocator allocator = Make("growth=paged,limit=64MiB");
+  void* const block = Must(allocator->Allocate(2 * kMiB, Stream()));
+  Must(allocator->Allocate(2 * kMiB, Stream()));
+  Must(allocator->PinPages(block));
+  {
+    const auto exported = Must(gpu_->Export(block));
+    Must(allocator->Deallocate(block, Stream()));
+    EXPECT_FALSE(allocator->Allocate(62 * kMiB, Stream()).ok());
+    EXPECT_EQ(Must(allocator->Trim()), 0);
+    EXPECT_THAT(fake_->TakeViolations(), testing::IsEmpty());
+  }
+  Must(allocator->UnpinPages(block));
+  Must(allocator->Allocate(62 * kMiB, Stream()));
+}
+
+TEST_F(FakeCard, LargePagesTakeFewerHandlesAndSmallBlocksKeepSmallOnes) {
+  const Allocator allocator = Make("growth=paged,page=16MiB,limit=1GiB");
+  Must(allocator->Allocate(256, Stream()));
+  EXPECT_EQ(fake_->Held().device_bytes, 2 * kMiB);
+  const auto before = fake_->Calls("cuMemCreate");
+  Must(allocator->Allocate(64 * kMiB, Stream()));
+  EXPECT_EQ(fake_->Calls("cuMemCreate") - before, 4);
+}
+
 }  // namespace
 }  // namespace bfc::gpu

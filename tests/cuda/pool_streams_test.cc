@@ -264,7 +264,7 @@ TEST_F(FakeStreams, NoPageIsUnmappedUnderQueuedWork) {
   for (const auto& unmap : unmappers) {
     Allocator allocator = Make("limit=64MiB");
     const Pattern pattern{Must(allocator->Allocate(32 * kMiB, Stream(stream))), 32 * kMiB, 1};
-    Must(allocator->Allocate(256));
+    Must(allocator->Allocate(kMiB));
     gpu_->Fill(stream, pattern);
     gpu_->Check(stream, pattern);
     Must(allocator->Deallocate(pattern.block, Stream(stream)));

@@ -25,7 +25,10 @@ CheckedPool::CheckedPool(const Options& options, ModelDevice::Traits traits, boo
       guard_bytes_(*options.debug ? kMinAlignment : 0),
       reference_(options.split == Split::kClassic) {
   device_->on_space = [this](AddressRange range, bool added) {
-    ++spaces_changed_;
+    // A paged pool that has a small zone reserves it second, as it is made.
+    if (++spaces_changed_ == 2 && allocator_ == nullptr && added) {
+      return reference_.AddSmallZone(range, device_->page_bytes() / 32);
+    }
     if (added) reference_.AddRegion(last_region_ = range);
     REQUIRE(added || reference_.RemoveRegion(range) || allocator_ == nullptr);
   };
@@ -130,6 +133,9 @@ void CheckedPool::Allocate(uint64_t bytes, AllocateOptions options, std::optiona
   const uint64_t alignment = std::max(options.alignment, kMinAlignment);
   const bool was_settled = allocator_->GetStats().pending_bytes == 0;
   const std::optional<AddressRange> best_before = reference_.BestFit(bytes, alignment);
+  const uint64_t moves_before = allocator_->GetStats().num_page_moves;
+  const bool had_backed_hole = HasBackedHole(AlignUp(bytes, kMinAlignment), alignment);
+  const uint64_t room_before = most_bytes_ - device_->held();
   spaces_changed_ = 0;
   SetStep(allocs_);
   void* pointer = nullptr;
@@ -138,6 +144,10 @@ void CheckedPool::Allocate(uint64_t bytes, AllocateOptions options, std::optiona
     pointer = block.value_or(nullptr);
     return block.status();
   });
+  // While anything is pending, a hole that looks backed and free may not be for this request to take.
+  if (had_backed_hole && was_settled && !struck_ && !*options_.debug) {
+    REQUIRE(status.ok() && allocator_->GetStats().num_page_moves == moves_before);
+  }
   if (!status.ok()) {
     REQUIRE(struck_ || absl::IsResourceExhausted(status));
     if (IsUnhindered()) CheckNoRoom(bytes + guard_bytes_, alignment, options.end);
@@ -156,7 +166,8 @@ void CheckedPool::Allocate(uint64_t bytes, AllocateOptions options, std::optiona
       const auto fit = FitAtEnd(AlignUp(bytes, kMinAlignment), alignment, options.end);
       REQUIRE(fit && (options.end == End::kUpper ? place.end() == fit->end() : place.address == fit->address));
     } else {
-      CheckPlace(place, bytes, alignment, best_before);
+      CheckPlace(place, bytes, alignment, best_before,
+                 had_backed_hole && room_before < AlignUp(bytes, device_->page_bytes()) + device_->page_bytes());
     }
   }
   for (const auto& [address, other] : live_) {
@@ -172,11 +183,21 @@ void CheckedPool::Allocate(uint64_t bytes, AllocateOptions options, std::optiona
   CheckState();
 }
 
+bool CheckedPool::HasBackedHole(uint64_t size, uint64_t alignment) const {
+  if (options_.growth != Growth::kPaged) return false;
+  bool found = false;
+  reference_.ForEachHole([&](AddressRange hole) {
+    device_->ForEachBackedRun(hole,
+                              [&](AddressRange run) { found |= AlignUp(run.address, alignment) + size <= run.end(); });
+  });
+  return found;
+}
+
 void CheckedPool::CheckPlace(AddressRange place, uint64_t bytes, uint64_t alignment,
-                             std::optional<AddressRange> best_before) {
+                             std::optional<AddressRange> best_before, bool may_spare_a_move) {
   const std::optional<AddressRange> best = reference_.BestFit(bytes, alignment);
   REQUIRE(best);
-  if (options_.growth == Growth::kPaged && PinnedBytes(*best) > most_bytes_) return;
+  if (options_.growth == Growth::kPaged && (PinnedBytes(*best) > most_bytes_ || may_spare_a_move)) return;
   REQUIRE(place == *best && (!best_before || spaces_changed_ == 0));
 }
 
@@ -227,11 +248,24 @@ void CheckedPool::Use(Blocks::value_type& block, Stream stream) {
   touches_.emplace_back(AddressRange{block.first, block.second.size}, streams_->Launch(stream));
 }
 
+void CheckedPool::MakeARun(Stream stream, uint64_t bytes, int count) {
+  if ((*streams_)[stream].graph != nullptr) return;
+  for (int i = 0; i < count; ++i) {
+    const uint64_t step = allocs_;
+    Allocate(bytes, {.may_fail = true}, stream, false);
+    const auto block = std::ranges::find_if(live_, [step](const auto& block) { return block.second.step == step; });
+    if (block == live_.end()) return;
+    FreeBlock(block, stream, false);
+  }
+}
+
 void CheckedPool::Free(size_t pick, std::optional<Stream> stream) {
-  if (live_.empty()) return;
-  const auto block = Pick(pick);
+  if (!live_.empty()) FreeBlock(Pick(pick), stream, true);
+}
+
+void CheckedPool::FreeBlock(Blocks::iterator block, std::optional<Stream> stream, bool launch) {
   const size_t earlier_touches = touches_.size();
-  if (stream) Use(*block, *stream);
+  if (stream && launch) Use(*block, *stream);
   // If the owner queued nothing, the wait for the memory's earlier work is the allocator's business.
   if (!stream && block->second.used) streams_->done |= block->second.after;
   void* const pointer = PointerTo(block->first);
@@ -281,11 +315,16 @@ void CheckedPool::Dump() {
   auto block = live_.begin();
   auto chunk = dump.chunk().begin();
   uint64_t held = 0;
+  uint64_t pending = 0;
   for (const proto::Region& region : dump.region()) {
     REQUIRE(device_->IsBacked({region.address(), region.size()}));
     held += region.size();
     for (uint64_t cursor = region.address(); cursor != region.address() + region.size(); cursor += chunk++->size()) {
       REQUIRE(chunk != dump.chunk().end() && chunk->address() == cursor);
+      if (chunk->hold() != proto::MemChunk::HOLD_NONE) pending += chunk->size();
+      if (!chunk->in_use() && chunk->hold() == proto::MemChunk::HOLD_NONE) {
+        RequireIdle({cursor, uint64_t(chunk->size())}, streams_->done);
+      }
       if (!chunk->in_use()) continue;
       REQUIRE(block != live_.end() && block->first == cursor && block->second.size == uint64_t(chunk->size()));
       REQUIRE(block->second.requested == uint64_t(chunk->requested_size()) && block->second.step == chunk->step_id());
@@ -293,6 +332,10 @@ void CheckedPool::Dump() {
     }
   }
   REQUIRE(block == live_.end() && chunk == dump.chunk().end() && held == device_->held());
+  const Stats stats = allocator_->GetStats();
+  REQUIRE(pending == stats.pending_bytes);
+  // Neighbouring chunks of a dump are never both free, except for those in the debugger's quarantine.
+  REQUIRE(*options_.debug || dump.stats().largest_free_block_bytes() == stats.largest_free_block_bytes);
   REQUIRE(dump.action_count() == allocs_ + frees_);
   REQUIRE(uint64_t(dump.snap_shot_size()) == std::min(*options_.history, dump.action_count()));
   REQUIRE(dump.snap_shot().empty() || dump.snap_shot().rbegin()->size() == dump.stats().bytes_in_use());

@@ -33,6 +33,8 @@ class CheckedPool {
   // `pick` chooses among the live blocks.
   void Allocate(uint64_t bytes, AllocateOptions options, std::optional<Stream> stream, bool launch);
   void Free(size_t pick, std::optional<Stream> stream);
+  // Takes and frees a block again and again, which is how a stream becomes the home stream.
+  void MakeARun(Stream stream, uint64_t bytes, int count);
   void RecordStream(size_t pick, Stream stream);
   void FreeWrongly(size_t pick);
   void Trim();
@@ -64,7 +66,10 @@ class CheckedPool {
   // The same, for a call that only a fault may stop.
   bool Succeeds(absl::FunctionRef<absl::Status()> call);
   void CheckState();
-  void CheckPlace(AddressRange place, uint64_t bytes, uint64_t alignment, std::optional<AddressRange> best_before);
+  void CheckPlace(AddressRange place, uint64_t bytes, uint64_t alignment, std::optional<AddressRange> best_before,
+                  bool may_spare_a_move);
+  // In a paged pool, counting pending frees as holes.
+  bool HasBackedHole(uint64_t size, uint64_t alignment) const;
   void CheckNoRoom(uint64_t bytes, uint64_t alignment, End end);
   // Where a two-ended pool would put a block, before the split rule adds to it.
   std::optional<AddressRange> FitAtEnd(uint64_t size, uint64_t alignment, End end) const;
@@ -75,6 +80,7 @@ class CheckedPool {
   void RequireIdle(AddressRange range, const Work& finished) const;
   // Orders the stream after the block's earlier users, and queues work that touches it.
   void Use(Blocks::value_type& block, Stream stream);
+  void FreeBlock(Blocks::iterator block, std::optional<Stream> stream, bool launch);
   Blocks::iterator Pick(size_t pick);
 
   const Options options_;

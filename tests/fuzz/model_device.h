@@ -3,6 +3,7 @@
 #ifndef BFC_TESTS_FUZZ_MODEL_DEVICE_H_
 #define BFC_TESTS_FUZZ_MODEL_DEVICE_H_
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <string>
@@ -92,6 +93,16 @@ class ModelDevice final : public Backing, public VirtualMemory {
   uint64_t room() const { return traits_.capacity - held_; }
   bool is_empty() const { return spaces_.empty(); }
   bool IsBacked(AddressRange range) { return Are(range, kMapped); }
+  void ForEachBackedRun(AddressRange range, const std::function<void(AddressRange)>& visit) {
+    const Space& space = SpaceOf(range);
+    const auto address_of = [&](size_t page) { return space.range.address + page * traits_.page; };
+    size_t page = (range.address - space.range.address) / traits_.page;
+    while ((page = space.pages.find(kMapped, page)) != std::string::npos && address_of(page) < range.end()) {
+      const uint64_t start = std::max(range.address, address_of(page));
+      page = std::min(space.pages.find(kUnmapped, page), space.pages.size());
+      visit({start, std::min(range.end(), address_of(page)) - start});
+    }
+  }
   // Call between a pool's operations.
   void Settle() { newest_ = 0; }
 

@@ -31,6 +31,7 @@ struct Setting {
   Options options;
   ModelDevice::Traits device;
   bool has_streams = false;
+  bool has_favourite = false;  // Most calls are on one stream, until a run on another takes its place.
   bool has_captures = false;
   bool has_counter = false;
   bool ends_tidily = false;
@@ -53,6 +54,7 @@ Setting SettingOf(Record record) {
                                       .tells_totals = (record.b & 8) != 0,
                                       .descends = (record.b & 16) != 0},
                            .has_streams = record.c % 4 != 0,
+                           .has_favourite = (record.c & 48) != 0,
                            .has_captures = record.c % 4 == 3,
                            .has_counter = record.c % 4 == 2 && record.c >= 128,
                            .ends_tidily = (record.c & 12) != 0};
@@ -75,12 +77,13 @@ void Allocate(CheckedPool& pool, const Options& setting, Record record, std::opt
   pool.Allocate(bytes, options, stream, record.a < 0xc0);
 }
 
-void Apply(CheckedPool& pool, const Setting& setting, Record record) {
+void Apply(CheckedPool& pool, const Setting& setting, Record record, Stream& favourite) {
   const Stream named = Stream::FromHandle(record.a % ModelStreams::kStreams);
-  const std::optional<Stream> stream =
-      setting.has_streams && (record.a & 12) != 0 ? std::optional(named) : std::nullopt;
+  std::optional<Stream> stream = (record.a & 12) != 0 ? std::optional(named) : std::nullopt;
+  if (setting.has_favourite && record.kind / 32 != 0) stream = favourite;
+  if (!setting.has_streams) stream.reset();
   const int kind = record.kind % 32;
-  Show("-- stream ", named.handle, stream ? "" : ", if one is needed");
+  Show("-- stream ", stream.value_or(named).handle, stream ? "" : ", if one is needed");
   if (kind < 12) return Allocate(pool, setting.options, record, stream);
   if (kind < 20) return Show("free #", record.b), pool.Free(record.b, stream);
   if (kind < 23) {
@@ -94,6 +97,10 @@ void Apply(CheckedPool& pool, const Setting& setting, Record record) {
   if (kind == 24) return Show("start or stop a trace"), pool.ToggleTrace();
   if (!setting.has_streams) return;
   if (kind < 27) return Show("record #", record.b), pool.RecordStream(record.b, named);
+  if (kind == 27 && record.c < 96 && setting.has_favourite) {
+    favourite = named;
+    return Show("a run on ", named.handle), pool.MakeARun(named, 256 << record.b % 4 * 3, 64 + record.c);
+  }
   if (kind == 27) return Show("keep"), pool.Keep(named);
   if (kind == 28) return Show("replace"), pool.Replace(named);
   if (kind > 29 && setting.has_captures) return Show("capture, or destroy graphs"), pool.ToggleCapture(named);
@@ -109,7 +116,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::copy_n(data, std::min(size, records.size() * sizeof(bfc::Record)), reinterpret_cast<uint8_t*>(records.data()));
   const bfc::Setting setting = bfc::SettingOf(records.front());
   bfc::CheckedPool pool(setting.options, setting.device, setting.has_counter);
-  for (size_t i = 1; i < records.size(); ++i) bfc::Apply(pool, setting, records[i]);
+  bfc::Stream favourite;
+  for (size_t i = 1; i < records.size(); ++i) bfc::Apply(pool, setting, records[i], favourite);
   bfc::Show("-- finish");
   pool.Finish(setting.ends_tidily);
   return 0;
