@@ -19,16 +19,21 @@ namespace bfc {
 namespace {
 
 // Out of line, so that the hot path has no handler to set up.
-ABSL_ATTRIBUTE_NOINLINE absl::StatusOr<void*> AllocateInFull(Pool& pool, const Ask& ask) {
+ABSL_ATTRIBUTE_NOINLINE absl::StatusOr<void*> AllocateOutOfLine(Pool& pool, const Ask& ask) {
+  if (!ask.upper) {
+    void* const block = ask.stream ? pool.TryAllocate(ask.bytes, ask.alignment, *ask.stream)
+                                   : pool.TryAllocate(ask.bytes, ask.alignment);
+    if (block != nullptr) return block;
+  }
   return OrNoHostMemory([&] { return pool.Allocate(ask); });
 }
 
-ABSL_ATTRIBUTE_NOINLINE absl::Status FreeInFull(Pool& pool, void* block) {
-  return OrNoHostMemory([&] { return pool.Free(block); });
+ABSL_ATTRIBUTE_NOINLINE absl::Status FreeOutOfLine(Pool& pool, void* block) {
+  return pool.TryFree(block) ? absl::OkStatus() : OrNoHostMemory([&] { return pool.Free(block); });
 }
 
-ABSL_ATTRIBUTE_NOINLINE absl::Status FreeOnInFull(Pool& pool, void* block, Stream stream) {
-  return OrNoHostMemory([&] { return pool.Free(block, stream); });
+ABSL_ATTRIBUTE_NOINLINE absl::Status FreeOutOfLine(Pool& pool, void* block, Stream stream) {
+  return pool.TryFree(block, stream) ? absl::OkStatus() : OrNoHostMemory([&] { return pool.Free(block, stream); });
 }
 
 absl::StatusOr<Pool::BlockInfo> Describe(const Pool& pool, const void* block) {
@@ -70,24 +75,24 @@ BfcAllocator::~BfcAllocator() { DestroyPool(pool_); }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, AllocateOptions options) {
   const bool upper = options.end == End::kUpper;
-  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment)) return block;
-  return AllocateInFull(*pool_,
-                        {bytes, options.alignment, options.may_fail, __builtin_return_address(0), std::nullopt, upper});
+  if (void* block = upper ? nullptr : pool_->TryAllocateInline(bytes, options.alignment)) return block;
+  return AllocateOutOfLine(
+      *pool_, {bytes, options.alignment, options.may_fail, __builtin_return_address(0), std::nullopt, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block) {
-  return pool_->TryFree(block) ? absl::OkStatus() : FreeInFull(*pool_, block);
+  return pool_->TryFreeInline(block) ? absl::OkStatus() : FreeOutOfLine(*pool_, block);
 }
 
 absl::StatusOr<void*> BfcAllocator::Allocate(size_t bytes, Stream stream, AllocateOptions options) {
   const bool upper = options.end == End::kUpper;
-  if (void* block = upper ? nullptr : pool_->TryAllocate(bytes, options.alignment, stream)) return block;
-  return AllocateInFull(*pool_,
-                        {bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
+  if (void* block = upper ? nullptr : pool_->TryAllocateInline(bytes, options.alignment, stream)) return block;
+  return AllocateOutOfLine(*pool_,
+                           {bytes, options.alignment, options.may_fail, __builtin_return_address(0), stream, upper});
 }
 
 absl::Status BfcAllocator::Deallocate(void* block, Stream stream) {
-  return pool_->TryFree(block, stream) ? absl::OkStatus() : FreeOnInFull(*pool_, block, stream);
+  return pool_->TryFreeInline(block, stream) ? absl::OkStatus() : FreeOutOfLine(*pool_, block, stream);
 }
 
 absl::Status BfcAllocator::RecordStream(const void* block, Stream stream) {

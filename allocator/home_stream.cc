@@ -39,7 +39,7 @@ void HomeStream::ConsiderFirst(Source& source) {
 void HomeStream::SetHome(Source* source) {
   source_ = source;
   state_.heap.Settle(source != nullptr ? source->lane : kCommonLane, state_.ring.actions());
-  state_.UpdateFreeTags();
+  state_.UpdateGates();
 }
 
 void HomeStream::Divide() {
@@ -56,9 +56,10 @@ void HomeStream::Reunite() {
 }
 
 void HomeStream::Publish(bool is_whole) {
-  state_.inline_home = is_whole ? source_ : nullptr;
+  state_.whole_home = is_whole ? source_ : nullptr;
   const bool is_legacy = is_whole && source_->kept && source_->stream.handle < legacy_handles_;
-  state_.inline_handles.store(is_legacy ? legacy_handles_ : 0, std::memory_order_relaxed);
+  state_.home_handles.store(is_legacy ? legacy_handles_ : 0, std::memory_order_relaxed);
+  state_.UpdateGates();
 }
 
 void HomeStream::SeparateSome() {

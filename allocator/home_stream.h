@@ -31,7 +31,7 @@ class HomeStream {
     const StreamKey requester = key.value_or(kNoStream);
     run_ = requester == requester_ ? run_ + 1 : 1;
     requester_ = requester;
-    if (source != state_.inline_home || source == nullptr) Review(source);
+    if (source != state_.whole_home || source == nullptr) Review(source);
   }
   // Call before a free goes into the lane of this source alone.
   void NoteFree(Source& source) {

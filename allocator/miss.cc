@@ -89,7 +89,7 @@ absl::StatusOr<void*> Miss::LastResort() {
   return IsSettled(block) || state_.pages.page_bytes() == 0 ? block : Try(Search::kCheapest, Effort::kRelease);
 }
 
-// The lanes whose holes the search may use, sorted.
+// The lanes from whose holes the search starts.
 std::vector<Lane> Miss::LanesFor(Search search) {
   std::vector<Lane> lanes;
   if (search != Search::kOwn && MayBorrow()) lanes = streams_.AwaitableLanes(scope_);
@@ -110,28 +110,32 @@ Place Miss::Find(Search search, Effort effort) {
   if (search == Search::kBacked) return BackedPlace(state_, shape);
   if (search == Search::kCheapest) return CheapestPlace(state_, shape);
 
-  const std::vector<Lane> lanes = LanesFor(search);
-  if (search == Search::kPending) return FindPendingHole(lanes);
-  if (search == Search::kBorrow && lanes.size() == (OwnSource() != nullptr ? 1 : 0)) return {};
+  const Lane own = OwnSource() != nullptr ? OwnSource()->lane : kCommonLane;
+  const auto includes = [&](Lane lane) {
+    return lane != kCommonLane && (lane == own || (search == Search::kBorrow && !state_.sources.WaitsForGraph(lane)));
+  };
+  const Reach reach = {includes, LanesFor(search)};
+  if (search == Search::kPending) return FindPendingHole(reach.lanes);
+  if (search == Search::kBorrow && reach.lanes.size() == (own != kCommonLane ? 1 : 0)) return {};
   const Zone zone = state_.heap.ZoneFor(shape.size);
-  const Place place = FindRun(lanes, zone, effort);
+  const Place place = FindRun(reach, zone, effort);
   // The small zone never grows, so once its addresses run out its blocks go among the large ones.
-  return place || zone == kMainZone || effort == Effort::kReadyOnly ? place : FindRun(lanes, kMainZone, effort);
+  return place || zone == kMainZone || effort == Effort::kReadyOnly ? place : FindRun(reach, kMainZone, effort);
 }
 
-Place Miss::FindRun(const std::vector<Lane>& lanes, Zone zone, Effort effort) {
+Place Miss::FindRun(const Reach& reach, Zone zone, Effort effort) {
   Heap& heap = state_.heap;
   const Shape shape = request_.shape;
   const bool thorough = scope_ == StreamOrder::Scope::kAll;
-  const bool takes_mixed = std::ranges::binary_search(lanes, heap.home().lane());
+  const bool takes_mixed = reach.includes(heap.home().lane());
   if (thorough && !takes_mixed) SeparateUnlessHome();
   const Place common = takes_mixed ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
-  Place place = BestRun(heap, lanes, zone, shape, common, thorough);
+  Place place = BestRun(heap, reach, zone, shape, common, thorough);
   if (!place && shape.alignment != kUnit) {
     if (!takes_mixed) SeparateUnlessHome();
     place = AnyHole(heap, kCommonLane, zone, shape, state_.pause());
   }
-  return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, lanes, shape);
+  return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, reach, shape);
 }
 
 Place Miss::FindPendingHole(const std::vector<Lane>& lanes) const {

@@ -55,7 +55,7 @@ class Miss {
   Source* OwnSource() const { return request_.stream ? state_.sources.Find(request_.key) : nullptr; }
   std::vector<Lane> LanesFor(Search search);
   Place Find(Search search, Effort effort);
-  Place FindRun(const std::vector<Lane>& lanes, Zone zone, Effort effort);
+  Place FindRun(const Reach& reach, Zone zone, Effort effort);
   Place FindPendingHole(const std::vector<Lane>& lanes) const;
   void SeparateUnlessHome();
   void* Commit(Place claimed);

@@ -43,7 +43,7 @@ absl::Status Pool::Start() {
   if (config_.two_ended) state_.heap.MakeTwoEnded();
   if (config_.debug) debugger_.emplace(state_, config_, streams_);
   state_.Detour(PoolState::kSpecial, config_.two_ended || !streams_.can_wait() || config_.debug || config_.poisons);
-  state_.UpdateFreeTags();
+  state_.UpdateGates();
 
   const GrowthLimits limits = {config_.limit, config_.headroom, config_.keeps_to_free};
   if (config_.growth == Growth::kPaged) {
@@ -112,7 +112,7 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (in_child) {
     state_.waiters = 0;
     state_.forked = !survives;
-    state_.UpdateFreeTags();
+    state_.UpdateGates();
     if (!survives) state_.heap.DropSpares();
   }
   state_.lock.Release();

@@ -1,7 +1,10 @@
 // The allocator behind BfcAllocator and the C ABI: the hot path, inline, over its cold parts.
 //
-// Each operation comes as a Try form, which does the common case and otherwise changes nothing, and
-// a full form, which does everything. Thread-safe; pool_state.h gives the order of the locks.
+// Each allocation and free comes in three forms, of which the first two change nothing unless they succeed:
+//  - TryInline does the commonest case, and calls nothing that it can avoid, so that it needs few registers;
+//  - Try does all that needs no miss: labels, tracing, a busy lock, any stream;
+//  - the full form does everything, and reports errors.
+// Thread-safe; pool_state.h gives the order of the locks.
 #ifndef BFC_ALLOCATOR_POOL_H_
 #define BFC_ALLOCATOR_POOL_H_
 
@@ -34,61 +37,44 @@ class Pool {
   static absl::StatusOr<std::unique_ptr<Pool>> Create(const Options& options, Hooks hooks);
   ~Pool();
 
-  // Null unless the best fit is backed and no stream's frees are mixed into the common holes.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment) {
-    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
-    const Owner owner = CurrentOwner();
-    state_.lock.Acquire();
-    Heap& heap = state_.heap;
-    const auto [zone, hole, size] = BestCommonFit(bytes);
-    void* block = nullptr;
-    if (ABSL_PREDICT_TRUE(hole != kNoChunk && heap.has_spare() && heap.home().lane() == kCommonLane &&
-                          state_.pages.IsBacked(zone, {heap.chunks()[hole].address, size}))) {
-      block = state_.Admit(heap.TakeFront(zone, hole, size), bytes, owner, std::nullopt);
-    }
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocateInline(uint64_t bytes, uint64_t alignment) {
+    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment) || HasOwners() || !state_.lock.TryAcquire())) return nullptr;
+    void* const block = ABSL_PREDICT_TRUE(state_.gates.inline_plain) ? TryTakeCommon<kInline>(bytes, Owner()) : nullptr;
     state_.lock.Release();
     return block;
   }
 
-  // False unless the block is live and no stream is involved.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFree(void* block) {
-    const auto address = reinterpret_cast<uint64_t>(block);
-    state_.lock.Acquire();
-    Heap& heap = state_.heap;
-    ChunkRef& link = heap.FindLive(address);
-    const bool is_plain = heap.chunks()[link].tag == state_.plain_tag && !state_.IsTidyingDue();
-    if (ABSL_PREDICT_TRUE(is_plain)) {
-      state_.BookFree(link, std::nullopt);
-      heap.FreeToCommon(link, heap.ZoneAt(address));
-    }
+  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeInline(void* block) {
+    if (ABSL_PREDICT_FALSE(!state_.lock.TryAcquire())) return false;
+    const bool freed = TryFreeToCommon<kInline>(reinterpret_cast<uint64_t>(block), state_.gates.inline_plain_tag);
     state_.lock.Release();
-    return is_plain;
+    return freed;
   }
 
-  // Null unless a ready hole fits. The legacy default stream, while it is home, never leaves this function.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) {
-    if (ABSL_PREDICT_FALSE(!IsUsual(bytes, alignment))) return nullptr;
-    if (ABSL_PREDICT_TRUE(IsInlineHome(stream))) {
-      const Owner owner = CurrentOwner();
-      state_.lock.Acquire();
-      void* const block = ABSL_PREDICT_TRUE(IsInlineHome(stream)) ? TryTakeAtHome(bytes, owner, stream) : nullptr;
-      state_.lock.Release();
-      if (ABSL_PREDICT_TRUE(block != nullptr)) return block;
+  // These two are for stream 0, while it is home.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryAllocateInline(uint64_t bytes, uint64_t alignment, Stream stream) {
+    if (ABSL_PREDICT_FALSE(stream.handle != 0 || !IsUsual(bytes, alignment) || HasOwners() ||
+                           !state_.lock.TryAcquire())) {
+      return nullptr;
     }
-    return TryAllocateOnAnyStream(bytes, stream);
+    void* const block =
+        ABSL_PREDICT_TRUE(state_.gates.inline_stream_0) ? TryTakeAtHome<kInline>(bytes, Owner(), stream) : nullptr;
+    state_.lock.Release();
+    return block;
   }
 
-  // False unless the block is live and not shared, and the stream is known and not capturing.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFree(void* block, Stream stream) {
-    const auto address = reinterpret_cast<uint64_t>(block);
-    if (ABSL_PREDICT_FALSE(!IsInlineHome(stream))) return TryFreeOnAnyStream(address, stream);
-    state_.lock.Acquire();
-    ChunkRef& link = state_.heap.FindLive(address);
-    const bool is_usual = IsUsualOnStream(link) && IsInlineHome(stream);
-    if (ABSL_PREDICT_TRUE(is_usual)) FreeAtHome(link, address, stream);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeInline(void* block, Stream stream) {
+    if (ABSL_PREDICT_FALSE(stream.handle != 0 || !state_.lock.TryAcquire())) return false;
+    const bool freed =
+        TryFreeAtHome<kInline>(reinterpret_cast<uint64_t>(block), stream, state_.gates.inline_stream_0_tag);
     state_.lock.Release();
-    return is_usual;
+    return freed;
   }
+
+  void* TryAllocate(uint64_t bytes, uint64_t alignment);
+  bool TryFree(void* block);
+  void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream);
+  bool TryFree(void* block, Stream stream);
 
   absl::StatusOr<void*> Allocate(const Ask& ask);
   absl::Status Free(void* block, std::optional<Stream> stream = std::nullopt);
@@ -119,6 +105,9 @@ class Pool {
   const Config& config() const { return config_; }
 
  private:
+  // The inline form's gates are shut while a trace runs, and in a pool that does not split exactly.
+  enum Form { kInline, kOutOfLine };
+
   Pool(Config config, Hooks hooks);
 
   bool IsUsual(uint64_t bytes, uint64_t alignment) const {
@@ -127,51 +116,67 @@ class Pool {
             state_.detours.load(std::memory_order_relaxed)) == 0;
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE static Owner CurrentOwner() {
-    return any_owner_set.load(std::memory_order_relaxed) ? thread_owner : Owner();
-  }
+  // In a shared library, reading a thread's owner costs a call.
+  static bool HasOwners() { return any_owner_set.load(std::memory_order_relaxed); }
+  static Owner CurrentOwner() { return HasOwners() ? thread_owner : Owner(); }
 
-  bool IsInlineHome(Stream stream) const {
-    return stream.handle < state_.inline_handles.load(std::memory_order_relaxed);
+  // Without the allocation lock, only a hint.
+  bool IsHomeByHandle(Stream stream) const {
+    return stream.handle < state_.home_handles.load(std::memory_order_relaxed);
   }
 
   // These need the allocation lock.
 
-  struct Fit {
-    Zone zone;
-    ChunkRef hole;  // May be kNoChunk.
-    uint64_t size;
-  };
+  // The next two are what FindReadyPlace comes to for a usual request with only the common holes to search.
 
-  // What FindReadyPlace comes to for a usual request that has only the common holes to search.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE Fit BestCommonFit(uint64_t bytes) const {
-    const Heap& heap = state_.heap;
-    const uint64_t size = AlignUp(bytes, kUnit);
-    const Zone zone = heap.ZoneFor(size);
-    const ChunkRef hole = heap.bins(kCommonLane, zone).BestFit(heap.chunks(), size);
-    return {zone, hole, heap.BlockSize(heap.chunks()[hole].size, size)};
+  // Null unless the best fit is backed. There must be no home stream.
+  template <Form form>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryTakeCommon(uint64_t bytes, Owner owner) {
+    Heap& heap = state_.heap;
+    const Heap::Fit fit = heap.BestCommonFit(AlignUp(bytes, kUnit), /*is_exact=*/form == kInline);
+    if (ABSL_PREDICT_FALSE(fit.hole == kNoChunk || !heap.has_spare())) return nullptr;
+    const AddressRange range = {heap.chunks()[fit.hole].address, fit.size};
+    if (ABSL_PREDICT_FALSE(!state_.pages.IsSurelyBacked(fit.zone, range)) &&
+        (form == kInline || !state_.pages.IsBacked(range))) {
+      return nullptr;
+    }
+    return state_.AdmitFrom(fit, bytes, owner, Traces(form), std::nullopt);
   }
 
   // Null unless the best fit is the home stream's own pending memory, which is always backed.
+  template <Form form>
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryTakeAtHome(uint64_t bytes, Owner owner, Stream stream) {
     Heap& heap = state_.heap;
-    const auto [zone, hole, size] = BestCommonFit(bytes);
-    const Chunk& chunk = heap.chunks()[hole];
-    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(chunk, chunk.address + size) || !heap.has_spare()))
+    const Heap::Fit fit = heap.BestCommonFit(AlignUp(bytes, kUnit), /*is_exact=*/form == kInline);
+    const Chunk& hole = heap.chunks()[fit.hole];
+    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(hole, hole.address + fit.size) || !heap.has_spare()))
       return nullptr;
-    return state_.Admit(heap.TakeFrontAtHome(zone, hole, size), bytes, owner, stream);
+    return state_.AdmitFrom(fit, bytes, owner, Traces(form), stream);
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE bool IsUsualOnStream(ChunkRef block) const {
-    return (state_.heap.chunks()[block].tag & ~kLaneMask) == state_.stream_tag && !state_.IsTidyingDue();
+  // These two fail unless the block's tag is the one given, from Gates.
+  template <Form form>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeToCommon(uint64_t address, const uint32_t& tag) {
+    const Heap::Found block = state_.heap.Find(address);
+    const uint64_t date = state_.ring.next_action();
+    if (ABSL_PREDICT_FALSE(block.chunk().tag != tag || date > state_.tidy_at)) return false;
+    state_.BookFree(block.chunk(), date, Traces(form), std::nullopt);
+    state_.heap.FreeToCommon(block);
+    return true;
   }
 
-  // Returns the free's date.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t FreeAtHome(ChunkRef& link, uint64_t address, Stream stream) {
-    const uint64_t date = state_.inline_home->last_free = state_.BookFree(link, stream);
-    state_.heap.FreeAtHome(link, state_.heap.ZoneAt(address), date);
-    return date;
+  template <Form form>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeAtHome(uint64_t address, Stream stream, const uint32_t& tag) {
+    const Heap::Found block = state_.heap.Find(address);
+    const uint64_t date = state_.ring.next_action();
+    if (ABSL_PREDICT_FALSE((block.chunk().tag & ~kLaneMask) != tag || date > state_.tidy_at)) return false;
+    state_.BookFree(block.chunk(), date, Traces(form), stream);
+    state_.whole_home->last_free = date;
+    state_.heap.FreeAtHome(block, date);
+    return true;
   }
+
+  bool Traces(Form form) const { return form != kInline && state_.is_tracing(); }
 
   // The place of any request that is served without a miss. `own` is the source of its stream, or null.
   Place FindReadyPlace(const Source* own, Shape shape);
@@ -180,8 +185,6 @@ class Pool {
 
   // These take the locks themselves. They leave any error to the full forms, which ask again and report it.
 
-  ABSL_ATTRIBUTE_NOINLINE void* TryAllocateOnAnyStream(uint64_t bytes, Stream stream);
-  ABSL_ATTRIBUTE_NOINLINE bool TryFreeOnAnyStream(uint64_t address, Stream stream);
   bool TryIdentify(Stream stream, uint64_t& id);
   // With a fence, which needs the fence lock, leaves in its place one to recycle.
   bool TryFreeOn(Stream stream, uint64_t id, uint64_t address, Fencer::Fence* fence);

@@ -44,14 +44,37 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryIdentify(Stream stream, uint64
   return found.ok();
 }
 
-void* Pool::TryAllocateOnAnyStream(uint64_t bytes, Stream stream) try {
+void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment) {
+  if (!IsUsual(bytes, alignment)) return nullptr;
+  const Owner owner = CurrentOwner();
+  state_.lock.Acquire();
+  void* const block = state_.heap.home().lane() == kCommonLane ? TryTakeCommon<kOutOfLine>(bytes, owner) : nullptr;
+  state_.lock.Release();
+  return block;
+}
+
+bool Pool::TryFree(void* block) {
+  state_.lock.Acquire();
+  const bool freed = TryFreeToCommon<kOutOfLine>(reinterpret_cast<uint64_t>(block), state_.gates.plain_tag);
+  state_.lock.Release();
+  return freed;
+}
+
+void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) try {
+  if (!IsUsual(bytes, alignment)) return nullptr;
+  const Owner owner = CurrentOwner();
+  if (IsHomeByHandle(stream)) {
+    state_.lock.Acquire();
+    void* const block = IsHomeByHandle(stream) ? TryTakeAtHome<kOutOfLine>(bytes, owner, stream) : nullptr;
+    state_.lock.Release();
+    if (block != nullptr) return block;
+  }
   uint64_t id;
   if (!TryIdentify(stream, id)) return nullptr;
-  const Owner owner = CurrentOwner();
   const StreamKey key = {0, id};
   LockHolder hold(state_.lock);
-  if (state_.inline_home != nullptr && state_.inline_home->key == key) {
-    if (void* const block = TryTakeAtHome(bytes, owner, stream)) return block;
+  if (state_.whole_home != nullptr && state_.whole_home->key == key) {
+    if (void* const block = TryTakeAtHome<kOutOfLine>(bytes, owner, stream)) return block;
   }
   return TakeReadyPlace(
       {.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
@@ -62,21 +85,32 @@ void* Pool::TryAllocateOnAnyStream(uint64_t bytes, Stream stream) try {
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeOn(Stream stream, uint64_t id, uint64_t address,
                                                          Fencer::Fence* fence) {
   LockHolder hold(state_.lock);
-  ChunkRef& link = state_.heap.FindLive(address);
   Source* const source = state_.sources.Find({0, id});
-  if (source == nullptr || !IsUsualOnStream(link)) return false;
+  if (source == nullptr) return false;
   if (source->kept != (fence == nullptr)) {
     fenced_stream_.store(source->kept ? kForever : id, std::memory_order_relaxed);
     return false;
   }
   streams_.home().NoteFree(*source);
-  const uint64_t date = source == state_.inline_home ? FreeAtHome(link, address, stream)
-                                                     : source->last_free = state_.Discharge(link, source->lane, stream);
-  if (fence != nullptr) *fence = Fencer::Mark(*source, date, *fence);
+  if (source == state_.whole_home) {
+    if (!TryFreeAtHome<kOutOfLine>(address, stream, state_.gates.stream_tag)) return false;
+  } else {
+    ChunkRef& link = state_.heap.FindLive(address);
+    if ((state_.heap.chunks()[link].tag & ~kLaneMask) != state_.gates.stream_tag || state_.IsTidyingDue()) return false;
+    source->last_free = state_.Discharge(link, source->lane, stream);
+  }
+  if (fence != nullptr) *fence = Fencer::Mark(*source, source->last_free, *fence);
   return true;
 }
 
-bool Pool::TryFreeOnAnyStream(uint64_t address, Stream stream) try {
+bool Pool::TryFree(void* block, Stream stream) try {
+  const auto address = reinterpret_cast<uint64_t>(block);
+  if (IsHomeByHandle(stream)) {
+    state_.lock.Acquire();
+    const bool freed = IsHomeByHandle(stream) && TryFreeAtHome<kOutOfLine>(address, stream, state_.gates.stream_tag);
+    state_.lock.Release();
+    return freed;
+  }
   uint64_t id;
   if (address == 0 || !TryIdentify(stream, id)) return false;
   if (fenced_stream_.load(std::memory_order_relaxed) != id) return TryFreeOn(stream, id, address, nullptr);

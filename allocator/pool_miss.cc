@@ -63,7 +63,7 @@ class Waiter {
   void Change(int by) {
     LockHolder hold(state_.lock);
     state_.waiters += by;
-    state_.UpdateFreeTags();
+    state_.UpdateGates();
   }
 
   PoolState& state_;

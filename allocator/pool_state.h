@@ -43,14 +43,26 @@ struct Request {
   bool in_capture() const { return key.capture != 0; }
 };
 
+// Which of the quick paths are open, worked out ahead so that each has one thing to test.
+struct Gates {
+  bool inline_plain = false;
+  bool inline_stream_0 = false;
+  // The tag of a block that the path may free, less its lane if on a stream. While a path is shut, as
+  // when requests are waiting for room, it is one that no block has.
+  uint32_t inline_plain_tag = kEdgeTag;
+  uint32_t inline_stream_0_tag = kEdgeTag;
+  uint32_t plain_tag = kEdgeTag;
+  uint32_t stream_tag = kEdgeTag;
+};
+
 struct PoolState : PoolMemory {
   PoolState(bool classic, uint64_t page_bytes, uint64_t history) : PoolMemory(classic, page_bytes), ring(history) {}
 
+  bool is_tracing() const { return actions != nullptr; }
+
   // Books a block that the heap has just made live.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void* Admit(ChunkRef ref, uint64_t bytes, Owner owner, std::optional<Stream> stream,
-                                           uint64_t alignment = kUnit) {
-    Chunk& block = heap.chunks()[ref];
-    const uint64_t size = block.size;
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* Admit(Chunk& block, uint64_t size, uint64_t bytes, Owner owner, bool traces,
+                                           std::optional<Stream> stream, uint64_t alignment = kUnit) {
     const uint64_t in_use = bytes_in_use += size;
     if (ABSL_PREDICT_FALSE(in_use > peak_bytes_in_use)) peak_bytes_in_use = in_use;
     if (ABSL_PREDICT_FALSE(size > largest_alloc_size)) largest_alloc_size = size;
@@ -58,24 +70,45 @@ struct PoolState : PoolMemory {
     block.step = owner.step;
     block.live.padding = size - bytes;
     block.live.id = ++allocs;
-    block.action = ring.Record(in_use);
-    if (ABSL_PREDICT_FALSE(actions != nullptr)) {
+    const uint64_t address = block.address;
+    ring.Record(block.action = ring.next_action(), in_use);
+    if (ABSL_PREDICT_FALSE(traces)) {
       Trace(block, Action::AlignmentFlags(alignment) | (stream ? Action::kOnStream : 0), stream.value_or(Stream()));
     }
-    return reinterpret_cast<void*>(block.address);
+    // No region starts at 0. Saying so spares the callers a test, and the registers that their next try needs.
+    if (address == 0) __builtin_unreachable();
+    return reinterpret_cast<void*>(address);
+  }
+
+  // Cuts the block from the front of a common hole, and books it. A stream must be the home stream.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* AdmitFrom(const Heap::Fit& fit, uint64_t bytes, Owner owner, bool traces,
+                                               std::optional<Stream> stream) {
+    void* block = nullptr;
+    heap.TakeFront(fit, /*at_home=*/stream.has_value(), [&](Chunk& chunk) ABSL_ATTRIBUTE_ALWAYS_INLINE {
+      block = Admit(chunk, fit.size, bytes, owner, traces, stream);
+    });
+    return block;
   }
 
   void* Admit(ChunkRef ref, const Request& request) {
-    return Admit(ref, request.bytes, request.owner, request.stream, request.shape.alignment);
+    Chunk& block = heap.chunks()[ref];
+    return Admit(block, block.size, request.bytes, request.owner, is_tracing(), request.stream,
+                 request.shape.alignment);
   }
 
-  // Books the free of a block that is still live in the heap. Returns the free's date.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t BookFree(ChunkRef ref, std::optional<Stream> stream) {
-    const Chunk& block = heap.chunks()[ref];
-    const uint64_t date = ring.Record(bytes_in_use -= block.size);
-    if (ABSL_PREDICT_FALSE(actions != nullptr)) {
+  // Books the free of a block that is still live in the heap. `date` is the ring's next action.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void BookFree(const Chunk& block, uint64_t date, bool traces,
+                                             std::optional<Stream> stream) {
+    ring.Record(date, bytes_in_use -= block.size);
+    if (ABSL_PREDICT_FALSE(traces)) {
       Trace(block, Action::kFree | (stream ? Action::kOnStream : 0), stream.value_or(Stream()));
     }
+  }
+
+  // Returns the free's date.
+  uint64_t BookFree(ChunkRef ref, std::optional<Stream> stream) {
+    const uint64_t date = ring.next_action();
+    BookFree(heap.chunks()[ref], date, is_tracing(), stream);
     return date;
   }
 
@@ -116,9 +149,18 @@ struct PoolState : PoolMemory {
   // Needs no lock.
   void Detour(uint32_t reason, bool on) { on ? detours |= reason : detours &= ~reason; }
 
-  void UpdateFreeTags() {
-    stream_tag = waiters == 0 && !forked && (detours & kSpecial) == 0 ? kLiveTag : kEdgeTag;
-    plain_tag = heap.home().lane() == kCommonLane ? stream_tag : kEdgeTag;
+  // Call after a change to anything that it reads.
+  void UpdateGates() {
+    const bool is_usual = waiters == 0 && !forked && (detours & kSpecial) == 0;
+    const bool has_home = heap.home().lane() != kCommonLane;
+    const bool is_lean = !is_tracing() && heap.splits_exactly();
+    const auto tag = [is_usual](bool is_open) { return is_usual && is_open ? kLiveTag : kEdgeTag; };
+    gates.inline_plain = is_lean && !has_home;
+    gates.inline_stream_0 = is_lean && home_handles != 0;
+    gates.inline_plain_tag = tag(gates.inline_plain);
+    gates.inline_stream_0_tag = tag(gates.inline_stream_0);
+    gates.plain_tag = tag(!has_home);
+    gates.stream_tag = tag(true);
   }
 
   // Needs no lock. 0 turns it off.
@@ -137,16 +179,12 @@ struct PoolState : PoolMemory {
   EventRing<Action>* actions = nullptr;  // Null unless a trace is running.
   std::atomic<uint32_t> detours = 0;     // Needs no lock.
 
-  // The tag, less its lane on a stream, of a block whose free needs no more than the hot path. While
-  // every free needs more, as when requests are waiting for room, it is one that no block has, which
-  // spares the hot path a test.
-  uint32_t plain_tag = kLiveTag;
-  uint32_t stream_tag = kLiveTag;
+  Gates gates;
   uint64_t tidy_at = kForever;
   // The home stream, while the common holes are all that it has to search. Otherwise null.
-  Source* inline_home = nullptr;
+  Source* whole_home = nullptr;
   // The handles below this name that stream. Read without the lock, it is only a hint.
-  std::atomic<uint64_t> inline_handles = 0;
+  std::atomic<uint64_t> home_handles = 0;
   uint32_t waiters = 0;
   // In a forked child whose backing cannot be used there. Set before the child has a second thread.
   bool forked = false;

@@ -112,6 +112,7 @@ class Tracer::Session {
     LockHolder pool_hold(state_.lock);
     first_action_ = state_.ring.actions() + 1;
     state_.actions = actions_.get();
+    state_.UpdateGates();
     return absl::OkStatus();
   }
 
@@ -144,6 +145,7 @@ class Tracer::Session {
     state_.SampleStacks(config_.stacks);
     LockHolder pool_hold(state_.lock);
     state_.actions = nullptr;
+    state_.UpdateGates();
   }
 
  private:

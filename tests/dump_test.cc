@@ -132,7 +132,7 @@ TEST(Ring, AReaderNeverSeesAnEntryOfAnotherAction) {
     SnapshotRing ring(entries);
     std::atomic<bool> writing = true;
     std::thread writer([&] {
-      for (uint64_t action = 1; action <= 300'000; ++action) ring.Record(action * 3);
+      for (uint64_t action = 1; action <= 300'000; ++action) ring.Record(action, action * 3);
       writing = false;
     });
     while (writing && !HasFailure()) {
@@ -148,7 +148,7 @@ TEST(Ring, AReaderNeverSeesAnEntryOfAnotherAction) {
 
 TEST(Ring, DropsWhatWasOverwrittenSinceTheReadBegan) {
   SnapshotRing ring(7);
-  for (int i = 0; i < 10; ++i) ring.Record(i);
+  for (int i = 0; i < 10; ++i) ring.Record(ring.next_action(), i);
   const History history = ring.Read(7);
   EXPECT_EQ(history.overwritten, 3);
   EXPECT_EQ(history.snapshots.size(), 4);

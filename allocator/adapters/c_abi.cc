@@ -15,30 +15,36 @@
 namespace bfc {
 namespace {
 
-ABSL_ATTRIBUTE_NOINLINE void* AllocateInFull(bfc_allocator* allocator, size_t bytes, size_t alignment, bool may_fail,
-                                             const void* caller, const Stream* stream) {
-  const Ask ask = {bytes, alignment, may_fail, caller, stream != nullptr ? std::optional(*stream) : std::nullopt};
+ABSL_ATTRIBUTE_NOINLINE void* AllocateInFull(bfc_allocator* allocator, const Ask& ask) {
   return ValueFromPool<void*>(allocator, [&ask](Pool& pool) { return pool.Allocate(ask); });
+}
+
+// The next two take only registers, so that the inline path can jump to them.
+ABSL_ATTRIBUTE_NOINLINE void* AllocateOutOfLine(bfc_allocator* allocator, size_t bytes, size_t alignment, bool may_fail,
+                                                const void* caller) {
+  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment) : nullptr;
+  return block != nullptr ? block : AllocateInFull(allocator, {bytes, alignment, may_fail, caller, std::nullopt});
+}
+
+ABSL_ATTRIBUTE_NOINLINE void* AllocateOutOfLine(bfc_allocator* allocator, size_t bytes, size_t alignment, Stream stream,
+                                                bool may_fail, const void* caller) {
+  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment, stream) : nullptr;
+  return block != nullptr ? block : AllocateInFull(allocator, {bytes, alignment, may_fail, caller, stream});
 }
 
 // This and AllocateOn are always inlined, so the return address is the exported function's.
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline void* Allocate(bfc_allocator* allocator, size_t bytes, size_t alignment,
                                                    bool may_fail) {
-  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment) : nullptr;
+  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocateInline(bytes, alignment) : nullptr;
   if (ABSL_PREDICT_TRUE(block != nullptr)) return block;
-  return AllocateInFull(allocator, bytes, alignment, may_fail, __builtin_return_address(0), nullptr);
-}
-
-ABSL_ATTRIBUTE_NOINLINE void* AllocateOnInFull(bfc_allocator* allocator, size_t bytes, size_t alignment, Stream stream,
-                                               bool may_fail, const void* caller) {
-  return AllocateInFull(allocator, bytes, alignment, may_fail, caller, &stream);
+  return AllocateOutOfLine(allocator, bytes, alignment, may_fail, __builtin_return_address(0));
 }
 
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline void* AllocateOn(bfc_allocator* allocator, size_t bytes, size_t alignment,
                                                      Stream stream, bool may_fail) {
-  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment, stream) : nullptr;
+  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocateInline(bytes, alignment, stream) : nullptr;
   if (ABSL_PREDICT_TRUE(block != nullptr)) return block;
-  return AllocateOnInFull(allocator, bytes, alignment, stream, may_fail, __builtin_return_address(0));
+  return AllocateOutOfLine(allocator, bytes, alignment, stream, may_fail, __builtin_return_address(0));
 }
 
 template <typename Write>
@@ -65,11 +71,13 @@ absl::Status StartTrace(Pool& pool, const bfc_trace_opts* given) {
                           .seconds = options.duration});
 }
 
-ABSL_ATTRIBUTE_NOINLINE int FreeInFull(bfc_allocator* allocator, void* block) {
-  return block == nullptr ? 0 : WithPool(allocator, [=](Pool& pool) { return pool.Free(block); });
+ABSL_ATTRIBUTE_NOINLINE int FreeOutOfLine(bfc_allocator* allocator, void* block) {
+  if (block == nullptr || (allocator != nullptr && ToPool(allocator)->TryFree(block))) return 0;
+  return WithPool(allocator, [=](Pool& pool) { return pool.Free(block); });
 }
 
-ABSL_ATTRIBUTE_NOINLINE int FreeOnInFull(bfc_allocator* allocator, void* block, Stream stream) {
+ABSL_ATTRIBUTE_NOINLINE int FreeOutOfLine(bfc_allocator* allocator, void* block, Stream stream) {
+  if (allocator != nullptr && ToPool(allocator)->TryFree(block, stream)) return 0;
   return WithPool(allocator, [=](Pool& pool) { return pool.Free(block, stream); });
 }
 
@@ -147,8 +155,8 @@ void* bfc_try_allocate(bfc_allocator* allocator, size_t bytes, size_t alignment)
 }
 
 int bfc_free(bfc_allocator* allocator, void* block) {
-  if (ABSL_PREDICT_TRUE(allocator != nullptr && ToPool(allocator)->TryFree(block))) return 0;
-  return FreeInFull(allocator, block);
+  if (ABSL_PREDICT_TRUE(allocator != nullptr && ToPool(allocator)->TryFreeInline(block))) return 0;
+  return FreeOutOfLine(allocator, block);
 }
 
 void* bfc_allocate_async(bfc_allocator* allocator, size_t bytes, size_t alignment, void* stream) {
@@ -171,12 +179,12 @@ void* bfc_allocate_request(bfc_allocator* allocator, const bfc_request* given) {
                    .caller = __builtin_return_address(0),
                    .stream = request.on_stream != 0 ? std::optional(Stream(request.stream)) : std::nullopt,
                    .upper = request.upper_end != 0};
-  return ValueFromPool<void*>(allocator, [&ask](Pool& pool) { return pool.Allocate(ask); });
+  return AllocateInFull(allocator, ask);
 }
 
 int bfc_free_async(bfc_allocator* allocator, void* block, void* stream) {
-  if (ABSL_PREDICT_TRUE(allocator != nullptr && ToPool(allocator)->TryFree(block, Stream(stream)))) return 0;
-  return FreeOnInFull(allocator, block, Stream(stream));
+  if (ABSL_PREDICT_TRUE(allocator != nullptr && ToPool(allocator)->TryFreeInline(block, Stream(stream)))) return 0;
+  return FreeOutOfLine(allocator, block, Stream(stream));
 }
 
 int bfc_record_stream(bfc_allocator* allocator, const void* block, void* stream) {

@@ -87,6 +87,12 @@ void Bins::RemoveFromTree(Chunks chunks, ChunkRef ref) {
   chunks[hole.right].hole.parent = hole.parent;
 }
 
+void Bins::Move(Chunks chunks, ChunkRef ref, uint32_t bin) {
+  RemoveFromTree(chunks, ref);
+  chunks[ref].hole = {};
+  Link(chunks, ref, bin);
+}
+
 ABSL_ATTRIBUTE_NOINLINE void Bins::MakeTreap(Chunks chunks, ChunkRef newcomer) {
   const uint32_t bin = chunks[newcomer].hole.bin;
   links_[bin] = kLongestChain;

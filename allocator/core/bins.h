@@ -25,9 +25,13 @@ class Bins {
 
   // The smallest hole of at least `size`, lowest address first.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef BestFit(Chunks chunks, uint64_t size) const {
-    const uint32_t bin = BinOf(size);
+    const uint64_t bin = BinOf(size);
+    const ChunkRef root = roots_[bin];
+    if (__builtin_expect_with_probability(root == kNoChunk, 1, 0.67)) return FirstAbove(chunks, bin);
+    // Programs ask for the same sizes again and again, so the bin's first hole is often the answer.
+    if (ABSL_PREDICT_TRUE(chunks[root].size >= size && chunks[root].hole.left == kNoChunk)) return root;
     ChunkRef best = kNoChunk;
-    for (ChunkRef ref = roots_[bin]; ref != kNoChunk;) {
+    for (ChunkRef ref = root; ref != kNoChunk;) {
       const Chunk& chunk = chunks[ref];
       if (chunk.size >= size) {
         best = ref;
@@ -40,13 +44,14 @@ class Bins {
   }
 
   ABSL_ATTRIBUTE_ALWAYS_INLINE void Insert(Chunks chunks, ChunkRef ref) {
-    InsertInto(chunks, ref, BinOf(chunks[ref].size));
+    chunks[ref].hole = {};
+    Link(chunks, ref, BinOf(chunks[ref].size));
   }
 
   // The hole's size and address may have changed since it was inserted.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void Remove(Chunks chunks, ChunkRef ref) {
     const Chunk::Hole& hole = chunks[ref].hole;
-    if (IsAlone(hole)) {
+    if (ABSL_PREDICT_TRUE(IsAlone(hole))) {
       Empty(hole.bin);
     } else {
       RemoveFromTree(chunks, ref);
@@ -56,15 +61,11 @@ class Bins {
   // Restores the order after the hole's size has changed.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void Resized(Chunks chunks, ChunkRef ref) {
     const Chunk& chunk = chunks[ref];
-    const uint32_t bin = BinOf(chunk.size);
-    if (!IsAlone(chunk.hole)) {
-      RemoveFromTree(chunks, ref);
-    } else if (bin == chunk.hole.bin) {
-      return;
-    } else {
-      Empty(chunk.hole.bin);
-    }
-    InsertInto(chunks, ref, bin);
+    const uint64_t bin = BinOf(chunk.size);
+    if (ABSL_PREDICT_FALSE(!IsAlone(chunk.hole))) return Move(chunks, ref, bin);
+    if (ABSL_PREDICT_FALSE(bin == chunk.hole.bin)) return;
+    Empty(chunk.hole.bin);
+    Link(chunks, ref, bin);
   }
 
   // Walks in order. Each gives kNoChunk past the end.
@@ -85,7 +86,7 @@ class Bins {
   static constexpr uint8_t kLongestChain = 8;
 
   // A double's exponent and leading mantissa bits are the bin, in fewer cycles than counting zeros.
-  static uint32_t BinOf(uint64_t size) {
+  static uint64_t BinOf(uint64_t size) {
     constexpr int kShift = 52 - kMantissaBits;
     constexpr uint64_t kFirst = std::bit_cast<uint64_t>(static_cast<double>(kUnit)) >> kShift;
     return (std::bit_cast<uint64_t>(static_cast<double>(static_cast<int64_t>(size))) >> kShift) - kFirst;
@@ -93,33 +94,54 @@ class Bins {
 
   static bool IsAlone(const Chunk::Hole& hole) { return (hole.left | hole.right | hole.parent) == kNoChunk; }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef FirstAbove(Chunks chunks, uint32_t bin) const {
-    uint32_t word = bin / 64;
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef FirstAbove(Chunks chunks, uint64_t bin) const {
+    uint64_t word = bin / 64;
     uint64_t bits = occupied_[word] & (~uint64_t{1} << bin % 64);
     while (bits == 0) {
       const uint64_t words = occupied_words_ & (~uint64_t{1} << word);
       if (words == 0) return kNoChunk;
-      word = __builtin_ctzll(words);
+      word = static_cast<uint32_t>(__builtin_ctzll(words));
       bits = occupied_[word];
       if (ABSL_PREDICT_FALSE(bits == 0)) occupied_words_ ^= uint64_t{1} << word;
     }
-    ChunkRef ref = roots_[word * 64 + __builtin_ctzll(bits)];
-    while (chunks[ref].hole.left != kNoChunk) ref = chunks[ref].hole.left;
+    ChunkRef ref = roots_[word * 64 + static_cast<uint32_t>(__builtin_ctzll(bits))];
+    while (ABSL_PREDICT_FALSE(chunks[ref].hole.left != kNoChunk)) ref = chunks[ref].hole.left;
     return ref;
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void InsertInto(Chunks chunks, ChunkRef ref, uint32_t bin) {
-    chunks[ref].hole = {kNoChunk, kNoChunk, kNoChunk, bin};
-    if (roots_[bin] != kNoChunk) return InsertIntoTree(chunks, ref);
-    roots_[bin] = ref;
-    occupied_[bin / 64] |= uint64_t{1} << bin % 64;
-    occupied_words_ |= uint64_t{1} << bin / 64;
+  // Sets bit `bit % 64`. On x86 that is one instruction, where GCC takes four to build and apply a mask.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE static void SetBit(uint64_t& word, uint64_t bit) {
+#if defined(__x86_64__)
+    asm("btsq %1, %0" : "+r"(word) : "r"(bit) : "cc");
+#else
+    word |= uint64_t{1} << bit % 64;
+#endif
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Empty(uint32_t bin) {
-    roots_[bin] = kNoChunk;
-    occupied_[bin / 64] ^= uint64_t{1} << bin % 64;
+  ABSL_ATTRIBUTE_ALWAYS_INLINE static void ClearBit(uint64_t& word, uint64_t bit) {
+#if defined(__x86_64__)
+    asm("btrq %1, %0" : "+r"(word) : "r"(bit) : "cc");
+#else
+    word &= ~(uint64_t{1} << bit % 64);
+#endif
   }
+
+  // The hole's links are clear.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Link(Chunks chunks, ChunkRef ref, uint64_t bin) {
+    chunks[ref].hole.bin = bin;
+    if (ABSL_PREDICT_FALSE(roots_[bin] != kNoChunk)) return InsertIntoTree(chunks, ref);
+    roots_[bin] = ref;
+    SetBit(occupied_[bin / 64], bin);
+    SetBit(occupied_words_, bin / 64);
+  }
+
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Empty(uint64_t bin) {
+    roots_[bin] = kNoChunk;
+    ClearBit(occupied_[bin / 64], bin);
+  }
+
+  // Takes a hole out of a bin that has others, and puts it in `bin`.
+  void Move(Chunks chunks, ChunkRef ref, uint32_t bin);
 
   // The bin has, and keeps, another hole.
   void InsertIntoTree(Chunks chunks, ChunkRef ref);

@@ -64,7 +64,7 @@ void Heap::Free(ChunkRef& link, Lane lane, uint64_t date) {
 
 Place Heap::FreeAndClaim(ChunkRef& link) {
   const ChunkRef ref = link;
-  LiveMap::Erase(chunks(), link);
+  LiveMap::Erase(chunks()[ref], link);
   Chunk& chunk = chunks()[ref];
   chunk.tag = kCommonLane | kClaimedTag;
   chunk.action = 0;
@@ -74,12 +74,9 @@ Place Heap::FreeAndClaim(ChunkRef& link) {
 ChunkRef Heap::Take(Place place) {
   const Chunk& hole = chunks()[place.first];
   const bool is_front = ends_ == nullptr && place.address == hole.address && place.size <= hole.size;
-  const Zone zone = ZoneAt(place.address);
-  if (is_front && hole.tag != kCommonLane) {
-    lanes_[hole.tag].bytes -= place.size;
-    return Cut(lanes_[hole.tag].bins[zone], place.first, place.size, hole.tag);
-  }
-  return is_front && !home_.IsMixed(hole) ? TakeFront(zone, place.first, place.size) : Commit(Claim(place));
+  if (!is_front || (hole.tag == kCommonLane && home_.IsMixed(hole))) return Commit(Claim(place));
+  if (hole.tag != kCommonLane) lanes_[hole.tag].bytes -= place.size;
+  return Cut(BinsOf(hole), place.first, place.size, hole.tag, [](Chunk& /*block*/) {});
 }
 
 Place Heap::Claim(Place place) {

@@ -76,63 +76,91 @@ class Heap {
   Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kMainZone; }
   Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kMainZone; }
 
+  bool splits_exactly() const { return smallest_sure_split_ == kUnit; }
   // The size of the block that a request for `size` gets from `room` bytes.
   uint64_t BlockSize(uint64_t room, uint64_t size) const {
-    if (ABSL_PREDICT_TRUE(smallest_sure_split_ == kUnit)) return size;
+    if (ABSL_PREDICT_TRUE(splits_exactly())) return size;
     return room - size < std::min(size, smallest_sure_split_) ? room : size;
   }
 
-  // These make a live block, whose owner the caller fills in.
+  struct Fit {
+    Zone zone;
+    Bins& bins;
+    ChunkRef hole;  // May be kNoChunk.
+    uint64_t size;  // Of the block.
+  };
 
-  // From the front of a common hole that is not mixed.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef TakeFront(Zone zone, ChunkRef hole, uint64_t size) {
-    return Cut(common_[zone], hole, size, kCommonLane);
+  // The best fit among the common holes, mixed or not, for a block that needs no alignment. A caller
+  // that knows that the heap splits exactly can say so, and spare it a test.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE Fit BestCommonFit(uint64_t size, bool is_exact) {
+    const Zone zone = ZoneFor(size);
+    Bins& bins = CommonBins(zone);
+    const ChunkRef hole = bins.BestFit(chunks(), size);
+    return {zone, bins, hole, is_exact ? size : BlockSize(chunks()[hole].size, size)};
   }
-  // From the front of a common hole that HomeFrees::IsPendingUpTo the block's end.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef TakeFrontAtHome(Zone zone, ChunkRef hole, uint64_t size) {
-    home_.Took(size);
-    return Cut(common_[zone], hole, size, home_.lane());
+
+  // Makes a live block, and has `book` fill in its owner. The hole must be pending up to the block's
+  // end if `at_home`, and otherwise not mixed.
+  template <typename Book>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void TakeFront(const Fit& fit, bool at_home, Book book) {
+    if (at_home) home_.Took(fit.size);
+    Cut(fit.bins, fit.hole, fit.size, at_home ? home_.lane() : kCommonLane, book);
   }
-  // From any place whose pieces are common or of one other lane.
+  // Makes a live block, whose owner the caller fills in, of any place whose pieces are common or of one other lane.
   ChunkRef Take(Place place);
 
   // Holds kNoChunk unless `address` is the start of a live block.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& FindLive(uint64_t address) const { return live_.Find(chunks(), address); }
 
-  // These make a hole of the block that FindLive found.
+  // The same, with what the inline frees would otherwise have to load again.
+  struct Found {
+    Chunks chunks;
+    uint64_t address;
+    ChunkRef& link;
+    ChunkRef ref;
+
+    Chunk& chunk() const { return chunks[ref]; }
+  };
+  ABSL_ATTRIBUTE_ALWAYS_INLINE Found Find(uint64_t address) const {
+    ChunkRef& link = FindLive(address);
+    return {chunks(), address, link, link};
+  }
+
+  // These make a hole of a block that has been found.
 
   // `date` matters only outside the common lane.
   void Free(ChunkRef& link, Lane lane, uint64_t date);
   // Into the common lane of a heap that has no home lane.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeToCommon(ChunkRef& link, Zone zone) {
-    const Chunks chunks = this->chunks();
-    const ChunkRef ref = link;
-    LiveMap::Erase(chunks, link);
-    const Chunk& chunk = chunks[ref];
-    Merge(chunks, common_[zone], ref, kCommonLane, chunks[chunk.prev].tag == kCommonLane,
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeToCommon(const Found& block) {
+    const Chunks chunks = block.chunks;
+    const Chunk& chunk = block.chunk();
+    LiveMap::Erase(chunk, block.link);
+    Merge(chunks, CommonBins(ZoneAt(block.address)), block.ref, kCommonLane, chunks[chunk.prev].tag == kCommonLane,
           chunks[chunk.next].tag == kCommonLane, [](Chunk& /*hole*/, bool /*is_new*/) {});
   }
   // Into the home lane of a united heap.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAtHome(ChunkRef& link, Zone zone, uint64_t date) {
-    const Chunks chunks = this->chunks();
-    const ChunkRef ref = link;
-    LiveMap::Erase(chunks, link);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAtHome(const Found& block, uint64_t date) {
+    const Chunks chunks = block.chunks;
+    const ChunkRef ref = block.ref;
+    const uint64_t address = block.address;
+    LiveMap::Erase(chunks[ref], block.link);
     const uint64_t size = chunks[ref].size;
     const Chunk& prev = chunks[chunks[ref].prev];
     const Chunk& next = chunks[chunks[ref].next];
     const auto merge = [&](bool joins_prev, bool joins_next) ABSL_ATTRIBUTE_ALWAYS_INLINE {
-      Merge(chunks, common_[zone], ref, kCommonLane, joins_prev, joins_next, [&](Chunk& hole, bool is_new) {
-        if (is_new) HomeFrees::ClearSpans(hole);
-        home_.Freed(hole, size, date);
-      });
+      Merge(chunks, CommonBins(ZoneAt(address)), ref, kCommonLane, joins_prev, joins_next,
+            [&](Chunk& hole, bool is_new) {
+              if (is_new) HomeFrees::ClearSpans(hole);
+              home_.Freed(hole, size, date);
+            });
     };
     // The cases in which no span has to be made or moved.
     if (next.tag == kCommonLane) {
       if (ABSL_PREDICT_TRUE(home_.IsMixed(next))) {
-        if (prev.tag != kCommonLane) return merge(false, true);
+        if (ABSL_PREDICT_TRUE(prev.tag != kCommonLane)) return merge(false, true);
         if (ABSL_PREDICT_TRUE(home_.IsMixed(prev) && prev.last_span == kNoChunk)) return merge(true, true);
       }
-    } else if (prev.tag != kCommonLane) {
+    } else if (ABSL_PREDICT_TRUE(prev.tag != kCommonLane)) {
       return merge(false, false);
     } else if (ABSL_PREDICT_TRUE(home_.IsMixed(prev))) {
       return merge(true, false);
@@ -207,6 +235,13 @@ class Heap {
   bool AddRecords();
   Bins& BinsOf(const Chunk& hole);
 
+  ABSL_ATTRIBUTE_ALWAYS_INLINE Bins& CommonBins(Zone zone) {
+    Bins* bins = &common_[zone];
+    // Otherwise the compiler keeps the heap's address and the zone's offset in two registers, and spills.
+    asm("" : "+r"(bins));
+    return *bins;
+  }
+
   // Takes a chunk out of its region's ring. A neighbour must take over its addresses.
   void Unlink(Chunks chunks, ChunkRef ref) {
     const ChunkRef prev = chunks[ref].prev;
@@ -234,18 +269,24 @@ class Heap {
     return ref;
   }
 
-  // Makes the front of a hole a live block that came from `lane`.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef ref, uint64_t size, Lane lane) {
+  // Makes the front of a hole a live block that came from `lane`. The hole's rest is sorted last, since
+  // that may need a call, and little then has to be kept across it.
+  template <typename Book>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef hole, uint64_t size, Lane lane, Book book) {
     const Chunks chunks = this->chunks();
-    if (chunks[ref].size == size) {
-      bins.Remove(chunks, ref);
-    } else {
-      const ChunkRef rest = ref;
-      ref = SplitFront(chunks, rest, size);
-      bins.Resized(chunks, rest);
+    ChunkRef& bucket = live_.BucketOf(chunks[hole].address);
+    const auto make_live = [&](ChunkRef ref) ABSL_ATTRIBUTE_ALWAYS_INLINE {
+      chunks[ref].tag = kLiveTag | lane;
+      LiveMap::Insert(chunks, ref, bucket);
+      book(chunks[ref]);
+      return ref;
+    };
+    if (__builtin_expect_with_probability(chunks[hole].size == size, 0, 0.67)) {
+      bins.Remove(chunks, hole);
+      return make_live(hole);
     }
-    chunks[ref].tag = kLiveTag | lane;
-    live_.Insert(chunks, ref);
+    const ChunkRef ref = make_live(SplitFront(chunks, hole, size));
+    bins.Resized(chunks, hole);
     return ref;
   }
 

@@ -27,19 +27,31 @@ class LiveMap {
     return *link;
   }
 
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& BucketOf(uint64_t address) const {
+    // Reversing the bytes puts the best-mixed bits of the product where the mask takes them.
+    const uint64_t hash = __builtin_bswap64(address * 0x9e3779b97f4a7c15);
+    const uint64_t bucket = hash & mask_;
+    if (ABSL_PREDICT_TRUE(bucket < size_)) return table()[bucket];
+    return table()[bucket & mask_ >> 1];
+  }
+
   ABSL_ATTRIBUTE_ALWAYS_INLINE void Insert(Chunks chunks, ChunkRef ref) {
-    ChunkRef& bucket = BucketOf(chunks[ref].address);
+    Insert(chunks, ref, BucketOf(chunks[ref].address));
+  }
+
+  // For a caller that looks up the bucket early, so that the processor can fetch it meanwhile.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE static void Insert(Chunks chunks, ChunkRef ref, ChunkRef& bucket) {
     chunks[ref].live.next_in_bucket = bucket;
     bucket = ref;
   }
 
-  static void Erase(Chunks chunks, ChunkRef& link) { link = chunks[link].live.next_in_bucket; }
+  static void Erase(const Chunk& block, ChunkRef& link) { link = block.live.next_in_bucket; }
 
   // Must succeed once before any other call. Returns false, with nothing changed, if the host has no memory.
   [[nodiscard]] bool GrowTo(Chunks chunks, uint32_t buckets) {
     // Hurrying on to a power of two keeps the branch in BucketOf predictable nearly all of the time.
     constexpr uint32_t kMostSplits = 4096;
-    buckets = std::min(std::bit_ceil(buckets), std::max(buckets, size_ + kMostSplits));
+    buckets = std::min(std::bit_ceil(buckets), std::max<uint32_t>(buckets, size_ + kMostSplits));
     if (!buckets_.Reserve(uint64_t{buckets} * sizeof(ChunkRef))) return false;
     while (size_ < buckets) {
       if (size_ > mask_) mask_ = mask_ << 1 | 1;
@@ -55,7 +67,7 @@ class LiveMap {
     return true;
   }
 
-  uint64_t bytes() const { return uint64_t{size_} * sizeof(ChunkRef); }
+  uint64_t bytes() const { return size_ * sizeof(ChunkRef); }
 
   uint64_t Count(Chunks chunks) const {
     uint64_t count = 0;
@@ -68,17 +80,9 @@ class LiveMap {
  private:
   ChunkRef* table() const { return reinterpret_cast<ChunkRef*>(buckets_.data()); }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& BucketOf(uint64_t address) const {
-    // Reversing the bytes puts the best-mixed bits of the product where the mask takes them.
-    const auto hash = static_cast<uint32_t>(__builtin_bswap64(address * 0x9e3779b97f4a7c15));
-    const uint32_t bucket = hash & mask_;
-    if (ABSL_PREDICT_TRUE(bucket < size_)) return table()[bucket];
-    return table()[bucket & mask_ >> 1];
-  }
-
   MappedBuffer buckets_;
-  uint32_t size_ = 1;  // Over half of mask_ + 1. Buckets from here on are still inside their parents.
-  uint32_t mask_ = 0;
+  uint64_t size_ = 1;  // Over half of mask_ + 1. Buckets from here on are still inside their parents.
+  uint64_t mask_ = 0;
 };
 
 }  // namespace bfc

@@ -56,30 +56,27 @@ const Bins& OwnBins(const Heap& heap, Lane lane, Zone zone, bool upper) {
   return upper && lane == kCommonLane ? heap.ends()->upper : heap.bins(lane, zone);
 }
 
-// The holes that a request may use: those of some lanes, and the common ones.
+// Whether a chunk is a hole that a request may use.
 class Usable {
  public:
-  Usable(const Heap& heap, const std::vector<Lane>& lanes)
-      : heap_(heap), lanes_(lanes), takes_mixed_(Has(heap.home().lane())) {}
+  Usable(const Heap& heap, const Reach& reach) : heap_(heap), reach_(reach) {}
 
   bool operator()(ChunkRef ref) const {
     const Chunk& chunk = heap_.chunks()[ref];
-    return chunk.tag == kCommonLane ? takes_mixed_ || !heap_.home().IsMixed(chunk) : Has(chunk.tag);
+    if (chunk.tag != kCommonLane) return chunk.is_hole() && reach_.includes(chunk.tag);
+    return !heap_.home().IsMixed(chunk) || reach_.includes(heap_.home().lane());
   }
 
  private:
-  bool Has(Lane lane) const { return std::binary_search(lanes_.begin(), lanes_.end(), lane); }
-
   const Heap& heap_;
-  const std::vector<Lane>& lanes_;
-  const bool takes_mixed_;
+  const Reach& reach_;
 };
 
 // Measures runs of usable holes, and keeps the tightest that the shape fits in.
 class RunSearch {
  public:
-  RunSearch(const Heap& heap, const std::vector<Lane>& lanes, Shape shape)
-      : heap_(heap), chunks_(heap.chunks()), usable_(heap, lanes), shape_(shape) {}
+  RunSearch(const Heap& heap, const Reach& reach, Shape shape)
+      : heap_(heap), chunks_(heap.chunks()), usable_(heap, reach), shape_(shape) {}
 
   Place best() const { return best_; }
 
@@ -160,23 +157,23 @@ Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape) {
   return {};
 }
 
-Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape shape, Place common, bool thorough) {
+Place BestRun(const Heap& heap, const Reach& reach, Zone zone, Shape shape, Place common, bool thorough) {
   constexpr uint64_t kStepsPerRun = 64;
   constexpr uint64_t kSteps = 256;
-  if (lanes.empty()) return common;
+  if (reach.lanes.empty()) return common;
   const Chunks chunks = heap.chunks();
-  RunSearch search(heap, lanes, shape);
+  RunSearch search(heap, reach, shape);
   if (common) search.Around(common.first, kStepsPerRun);
-  for (const Lane lane : lanes) {
+  for (const Lane lane : reach.lanes) {
     if (const Place own = BestHole(heap, lane, zone, shape)) search.Around(own.first, kStepsPerRun);
     const Bins& bins = heap.bins(lane, zone);
     uint64_t steps = 0;
-    for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && steps * lanes.size() < kSteps;
+    for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && steps * reach.lanes.size() < kSteps;
          ref = bins.Previous(chunks, ref)) {
       steps += search.Around(ref, kStepsPerRun);
     }
   }
-  for (const Lane lane : lanes) {
+  for (const Lane lane : reach.lanes) {
     const Bins& bins = heap.bins(lane, zone);
     for (ChunkRef ref = bins.First(chunks); thorough && !search.best() && ref != kNoChunk;
          ref = bins.Next(chunks, ref)) {
@@ -186,10 +183,10 @@ Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape
   return search.best();
 }
 
-Place FromGap(const Heap& heap, const std::vector<Lane>& lanes, Shape shape) {
+Place FromGap(const Heap& heap, const Reach& reach, Shape shape) {
   const Chunks chunks = heap.chunks();
   const ChunkRef gap = heap.ends()->gap.First(chunks);
-  const Usable usable(heap, lanes);
+  const Usable usable(heap, reach);
   if (gap == kNoChunk || !usable(gap)) return {};
   const ChunkRef Chunk::* const outwards = shape.upper ? &Chunk::next : &Chunk::prev;
   ChunkRef far = gap;

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "allocator/core/heap.h"
 #include "allocator/core/scan.h"
 
@@ -34,15 +35,22 @@ Place AnyHole(const Heap& heap, Lane lane, Zone zone, Shape shape, Pause pause);
 // if those are many, settles for the largest hole.
 Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape);
 
-// The best fit if the holes of `lanes`, which is sorted, were merged with the common lane's. Mixed holes
-// count only if the home lane is among them. `common` is the best of the common holes alone, if any.
-//
-// It measures the runs around each lane's best fit and its largest holes, which are all of them
-// unless there are hundreds. If none fits and it is `thorough`, it goes on until one does.
-Place BestRun(const Heap& heap, const std::vector<Lane>& lanes, Zone zone, Shape shape, Place common, bool thorough);
+// The pending frees that a request may use, as if they were merged with the common holes.
+struct Reach {
+  // Mixed holes count as the home lane's.
+  absl::FunctionRef<bool(Lane)> includes;
+  // Some or all of those lanes. A search starts from their holes.
+  std::vector<Lane> lanes;
+};
 
-// For a two-ended heap: the outermost place in the gap and the holes of `lanes` that run up to it.
-Place FromGap(const Heap& heap, const std::vector<Lane>& lanes, Shape shape);
+// The best fit among runs of holes within reach. `common` is the best of the common holes alone, if any.
+//
+// It measures the runs around each lane's best fit and its largest holes, which are all of them unless
+// there are hundreds. If none fits and it is `thorough`, which needs every lane listed, it goes on until one does.
+Place BestRun(const Heap& heap, const Reach& reach, Zone zone, Shape shape, Place common, bool thorough);
+
+// For a two-ended heap: the outermost place in the gap and the holes within reach that run up to it.
+Place FromGap(const Heap& heap, const Reach& reach, Shape shape);
 
 // The largest hole of the common lane that an end could take from, the gap included.
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper);

@@ -27,7 +27,7 @@ class PageTable {
 
   // Until pages are moved or trimmed, a zone is backed from its start up to some address, so the hot
   // path needs one comparison and no bits.
-  bool IsBacked(Zone zone, AddressRange range) const { return range.end() <= backed_below_[zone] || IsBacked(range); }
+  bool IsSurelyBacked(Zone zone, AddressRange range) const { return range.end() <= backed_below_[zone]; }
   bool IsBacked(AddressRange range) const;
   // Visits each longest part of `range` whose pages are all backed, or all not, in address order.
   void ForEachRun(AddressRange range, bool backed, absl::FunctionRef<void(AddressRange)> visit) const;

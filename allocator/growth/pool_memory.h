@@ -21,7 +21,8 @@ struct PoolMemory {
 
   // The place can be handed out as it is.
   bool IsReady(Place place) const {
-    return place && pages.IsBacked(heap.ZoneAt(place.address), {place.address, place.size});
+    const AddressRange range = {place.address, place.size};
+    return place && (pages.IsSurelyBacked(heap.ZoneAt(place.address), range) || pages.IsBacked(range));
   }
 
   alignas(64) mutable Lock lock;

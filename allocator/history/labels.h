@@ -35,7 +35,7 @@ CallStack LabelStack(uint32_t label);
 uint64_t LabelBytes();
 
 // In a shared library a thread-local costs a call, so programs that set no label skip it.
-extern std::atomic<bool> any_owner_set;
+[[gnu::visibility("hidden")]] extern std::atomic<bool> any_owner_set;
 // The thread has a hold on this label, and each open scope has one on the label that it will put back.
 extern constinit thread_local Owner thread_owner;
 

@@ -24,12 +24,12 @@ class SnapshotRing {
         slots_(std::make_unique<std::atomic<uint64_t>[]>(mask_ + 1)),
         entries_(entries) {}
 
-  // Returns the action's number.
-  uint64_t Record(uint64_t bytes_in_use) {
-    const uint64_t action = actions_.load(std::memory_order_relaxed) + 1;
+  // For the one thread that may Record.
+  uint64_t next_action() const { return actions_.load(std::memory_order_relaxed) + 1; }
+  // `action` is what next_action gave.
+  void Record(uint64_t action, uint64_t bytes_in_use) {
     slots_[action & mask_].store(bytes_in_use, std::memory_order_release);
     actions_.store(action, std::memory_order_release);
-    return action;
   }
 
   uint64_t actions() const { return actions_.load(std::memory_order_acquire); }
