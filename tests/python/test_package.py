@@ -82,6 +82,33 @@ def test_blocks_and_stats():
     assert pool.stats().peak_bytes_in_use == 0
 
 
+def test_pinned_pages_outlast_their_block():
+    pool = bfc.Allocator(backing="simulated", limit=64 * MiB)
+    block = pool.allocate(4 * MiB)
+    address = block.address
+    pool.pin_pages(block)
+    pool.pin_pages(address)
+    block.free()
+    with pytest.raises(ValueError, match="freed"):
+        pool.pin_pages(block)
+    pool.unpin_pages(block)
+    assert pool.trim() == 0
+    pool.unpin_pages(address)
+    assert pool.trim() == 4 * MiB
+    for call in (pool.pin_pages, pool.unpin_pages):
+        with pytest.raises(ValueError):
+            call(address)
+
+
+def test_page_moves_are_counted():
+    pool = bfc.Allocator(backing="simulated", limit=100 * MiB)
+    blocks = [pool.allocate(32 * MiB), pool.allocate(60 * MiB)]
+    blocks[0].free()
+    assert pool.stats().num_page_moves == 0
+    pool.allocate(40 * MiB)
+    assert pool.stats().num_page_moves == 16
+
+
 def test_the_upper_end():
     pool = bfc.Allocator(limit=MiB, growth="fixed", two_ended=True)
     low, high = pool.allocate(256), pool.allocate(256, upper_end=True)

@@ -35,6 +35,7 @@ class Stats:
     largest_free_block_bytes: int
     bytes_limit: int
     bookkeeping_bytes: int
+    num_page_moves: int = 0
 
 
 _STATS = [field.name for field in dataclasses.fields(Stats)]
@@ -188,6 +189,19 @@ class Allocator:
     def trim(self) -> int:
         """Gives idle memory back to the backing, and returns its size."""
         return int(library().bfc_trim(self._handle))
+
+    def pin_pages(self, block: Block | int) -> None:
+        """Keeps the memory under a block, or a block's address, where it is until `unpin_pages`, even after its free.
+
+        For memory that is registered with NCCL or exported. Each pin needs its own unpin.
+        """
+        address = block.address if isinstance(block, Block) else integer(block, "an address")
+        check(library().bfc_pin_pages(self._handle, address))
+
+    def unpin_pages(self, block: Block | int) -> None:
+        """Takes what `pin_pages` was given. The block may have been freed."""
+        address = block._address if isinstance(block, Block) else integer(block, "an address")
+        check(library().bfc_unpin_pages(self._handle, address))
 
     def validate(self) -> None:
         """Recounts all bookkeeping and, with the option `debug`, looks for stray writes. Slow."""

@@ -26,6 +26,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "bfc_record_stream": (c_int, c_void_p, c_void_p, c_void_p),
     "bfc_forget_stream": (c_int, c_void_p, c_void_p),
     "bfc_trim": (c_size_t, c_void_p),
+    "bfc_pin_pages": (c_int, c_void_p, c_void_p),
+    "bfc_unpin_pages": (c_int, c_void_p, c_void_p),
     "bfc_grant_peer_access": (c_int, c_void_p, c_int),
     "bfc_validate": (c_int, c_void_p),
     "bfc_dump_memory_map": (c_int, c_void_p, c_char_p),
