@@ -46,13 +46,16 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
         Printable(request.end, kNameBytes), FormatBytes(request.end_largest_free_bytes));
   }
   if (header.page_bytes != 0) {
-    const uint64_t whole = limit - limit % header.page_bytes;
+    // The small zone's pages can use what is left of the limit after the last large page.
+    const uint64_t smallest = header.small_zone.bytes != 0 ? header.small_page_bytes : header.page_bytes;
+    std::string pages = FormatBytes(header.page_bytes);
+    if (smallest != header.page_bytes) pages += Formatted(" (%s for small blocks)", FormatBytes(smallest));
+    const uint64_t whole = limit - limit % smallest;
     if (usage.bytes_in_use + request.rounded_bytes > whole) {
-      return Formatted("The limit leaves %s, but a paged pool uses only its whole pages of %s, which make %s.", room,
-                       FormatBytes(header.page_bytes), FormatBytes(whole));
+      return Formatted("The limit leaves %s, but a paged pool uses only its whole pages of %s, which make %s%s.", room,
+                       pages, smallest != header.page_bytes ? "at most " : "", FormatBytes(whole));
     }
-    return Formatted("The limit leaves %s, but too little of it is in whole idle pages of %s.", room,
-                     FormatBytes(header.page_bytes));
+    return Formatted("The limit leaves %s, but too little of it is in whole idle pages of %s.", room, pages);
   }
   std::string text =
       Formatted("The limit leaves %s, but the largest free block is %s", room, FormatBytes(usage.largest_free_bytes));

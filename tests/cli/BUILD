@@ -20,6 +20,7 @@ bfc_test(
     tags = ["one_thread"],
     deps = [
         ":command_test",
+        "//:bfc",
         "//tools/cli/replay",
     ],
 )
@@ -31,6 +32,7 @@ bfc_test(
     tags = ["one_thread"],
     deps = [
         ":command_test",
+        "//:bfc",
         "//proto:memory_dump",
     ],
 )

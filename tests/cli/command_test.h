@@ -112,6 +112,11 @@ inline std::string SplitPoolTrace() {
   return Trace().Alloc(0, MiB(512), "scratch").Alloc(1, 200, "pin").Free(0).Step(1).Alloc(2, MiB(768), "big").csv();
 }
 
+// Its last block fits no hole, so under 132 MiB a paged pool must move pages for it. It passes in 100 MiB.
+inline std::string PageMoveTrace() {
+  return Trace().Alloc(0, MiB(32)).Alloc(1, MiB(60)).Free(0).Alloc(2, MiB(40)).csv();
+}
+
 // Two blocks of 1 MiB from before the log, one of 4 MiB, and a failed request for 8 MiB.
 inline constexpr char kRmmLog[] = R"(Thread,Time,Action,Pointer,Size,Stream
 1,10:00:00.000001,allocate,0x3000000,4194304,(nil)

@@ -1,6 +1,7 @@
 // `bfc explain`, `diff` and `report`, on dumps that replays make and on files in other programs' forms.
 #include <initializer_list>
 
+#include "bfc/allocator.h"
 #include "bfc/proto/memory_dump.pb.h"
 #include "tests/cli/command_test.h"
 
@@ -187,6 +188,69 @@ TEST_F(ExplainTest, ATraceIsReplayedUnderTheLimitAndEachProofHolds) {
     const std::string options = proof.at("options");
     EXPECT_EQ(Bfc("replay t.csv --options " + options + ",limit=" + proof.at("limit_bytes").dump()).status, 0);
   }
+}
+
+TEST_F(ExplainTest, NoProofIsAtOrBelowALimitThatFailedWithTheSameOptions) {
+  // The pin, which a trace does not record, makes the real pool fail where a replay passes.
+  for (const std::string page : {"2MiB", "16MiB"}) {
+    const std::string options = "backing=simulated,growth=paged,limit=96MiB,max_logs=0,dump_dir=,page=" + page;
+    auto allocator = BfcAllocator::Create(options + ",trace=" + Path(page + "/t.pb").string()).value();
+    void* const pinned = allocator->Allocate(MiB(32), Stream()).value();
+    ASSERT_TRUE(allocator->Allocate(MiB(16), Stream()).ok());
+    ASSERT_TRUE(allocator->PinPages(pinned).ok());
+    ASSERT_TRUE(allocator->Deallocate(pinned, Stream()).ok());
+    ASSERT_FALSE(allocator->Allocate(MiB(64), Stream()).ok());
+    allocator.reset();
+    const Json proof = Explained(page).at("proofs").at(0);
+    EXPECT_GT(proof.at("limit_bytes"), MiB(96));
+    EXPECT_EQ(proof.at("options"), page == "2MiB" ? "growth=paged" : "growth=paged,page=16MiB");
+  }
+}
+
+TEST_F(ExplainTest, PageMovesAreShownAndOnlyAHistoryProvesALimitWithNone) {
+  Dump("end.pb", PageMoveTrace(), "limit=110MiB");
+  const Json dump = Explained("end.pb");
+  EXPECT_EQ(dump.at("page_moves"), 11);
+  EXPECT_EQ(dump.at("no_move_limit_bytes"), nullptr);
+  EXPECT_THAT(Bfc("explain end.pb").out, testing::AllOf(HasSubstr(", 11 page moves"), HasSubstr("--find-limit")));
+
+  const Json replayed = Explained("made.csv --limit 110MiB");
+  EXPECT_EQ(replayed.at("page_moves"), 11);
+  EXPECT_EQ(replayed.at("no_move_limit_bytes"), MiB(132));
+  EXPECT_THAT(replayed.at("advice").dump(), HasSubstr("needs none with growth=paged,limit=132MiB"));
+  EXPECT_THAT(Advice("made.csv"), HasSubstr("Under limit=100MiB the pool makes 16 page moves"));
+  EXPECT_EQ(Explained("made.csv").at("page_moves"), nullptr);
+}
+
+TEST_F(ExplainTest, SmallBlocksAreCountedInTheirOwnPages) {
+  Dump("oom.pb", Trace().Alloc(0, 1000).Alloc(1, MiB(64)).Alloc(2, MiB(3)).csv(),
+       "growth=paged,page=16MiB,limit=80MiB");
+  EXPECT_THAT(Advice("oom.pb"), HasSubstr("raise the limit to 82MiB"));
+  EXPECT_EQ(Bfc("replay made.csv --options growth=paged,page=16MiB,limit=82MiB").status, 0);
+  Dump("small.pb", Trace().Alloc(0, MiB(64)).Alloc(1, 1000).csv(), "growth=paged,page=16MiB,limit=65MiB");
+  EXPECT_THAT(Advice("small.pb"), HasSubstr("next whole page: limit=66MiB"));
+}
+
+TEST_F(ExplainTest, AnImpossibleSmallZoneIsRefused) {
+  Dump("end.pb", Trace().Alloc(0, 1000).Alloc(1, MiB(8)).csv(), "limit=1GiB");
+  const auto expect_refusal = [&](const char* words, const auto& spoil) {
+    proto::MemoryDump dump;
+    ASSERT_TRUE(dump.ParseFromString(Read("end.pb")));
+    spoil(dump);
+    Write("bad.pb", dump.SerializeAsString());
+    ExpectRefusal("explain bad.pb", words);
+  };
+  for (const uint64_t page : {uint64_t{0}, uint64_t{3000}, MiB(4)}) {
+    expect_refusal("impossible page size", [&](auto& dump) { dump.set_small_page_bytes(page); });
+  }
+  for (const uint64_t bytes : {uint64_t{0}, uint64_t{256}, 0 - MiB(2)}) {
+    expect_refusal("whole pages", [&](auto& dump) { dump.mutable_small_zone()->set_size(bytes); });
+  }
+  expect_refusal("partly in the small zone", [](auto& dump) {
+    for (const proto::MemChunk& chunk : dump.chunk()) {
+      if (chunk.requested_size() == 8 << 20) dump.mutable_small_zone()->set_address(chunk.address() + MiB(2));
+    }
+  });
 }
 
 TEST_F(ExplainTest, AProofIncludesTheRecordedFailure) {

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <array>
+#include <random>
 #include <set>
 
+#include "bfc/allocator.h"
 #include "tests/cli/command_test.h"
 #include "tools/cli/replay/find_limit.h"
 
@@ -65,25 +67,86 @@ TEST_F(ReplayTest, TheFlagBeatsTheVariableKeyByKey) {
   EXPECT_THAT(Bfc("replay t.csv", "BFC_OPTIONS=colour=red").err, HasSubstr("BFC_OPTIONS"));
 }
 
-TEST_F(ReplayTest, FreesWaitForTheirStreamsOnlyIfThereAreSeveral) {
-  Write("two.csv", Trace().Alloc(0, MiB(4), "", 5).Alloc(1, MiB(2), "", 9).Free(0, 5).csv());
-  Write("one.csv", Trace().Alloc(0, MiB(4), "", 5).Alloc(1, MiB(2), "", 5).Free(0, 5).csv());
-  BfcJson("replay two.csv --dump two.pb");
-  BfcJson("replay one.csv --dump one.pb");
-  EXPECT_EQ(Explained("two.pb").at("pending_bytes"), MiB(4));
-  EXPECT_EQ(Explained("one.pb").at("pending_bytes"), 0);
+TEST_F(ReplayTest, TheFlagBeatsTheVariablesKeysThatContradictIt) {
+  Write("t.csv", Trace().Alloc(0, MiB(4)).csv());
+  EXPECT_EQ(BfcJson("replay t.csv --options two_ended=true,limit=8MiB", 0, "BFC_OPTIONS=growth=paged").at("growth"),
+            "fixed");
+  EXPECT_EQ(BfcJson("replay t.csv --options two_ended=true --find-limit").at("min_limit_bytes"), MiB(4));
+  EXPECT_EQ(Bfc("replay t.csv --options backing=host", "BFC_OPTIONS=backing=simulated,capacity=1MiB").status, 0);
+  ExpectRefusal("replay t.csv --options two_ended=true,growth=paged", "growth=fixed");
+  EXPECT_EQ(Bfc("replay t.csv --options growth=paged", "BFC_OPTIONS=two_ended=true").status, 2);
+}
+
+TEST_F(ReplayTest, EachCallIsMadeOnItsStreamOrWithNone) {
+  const auto pending = [&](const std::string& csv) {
+    Write("t.csv", csv);
+    BfcJson("replay t.csv --dump end.pb");
+    return Explained("end.pb").at("pending_bytes");
+  };
+  EXPECT_EQ(pending(Trace().Alloc(0, MiB(4), "", 5).Alloc(1, MiB(2), "", 9).Free(0, 5).csv()), MiB(4));
+  EXPECT_EQ(pending(Trace().Alloc(0, MiB(4)).Alloc(1, MiB(2)).Free(0).csv()), MiB(4));
+  EXPECT_EQ(pending("action,id,bytes\nalloc,0,4096\nfree,0,\n"), 0);
+  EXPECT_EQ(pending("action,id,bytes,stream\nalloc,0,4096,0\nalloc,1,512,0\nfree,0,,\nfree,1,,0\n"), 512);
 
   Write("reuse.csv", Trace().Alloc(0, MiB(6), "", 5).Free(0, 5).Alloc(1, MiB(8), "", 9).csv());
   EXPECT_EQ(BfcJson("replay reuse.csv --find-limit").at("min_limit_bytes"), MiB(8));
 }
 
-TEST_F(ReplayTest, TooManyStreamsRunAsOne) {
-  for (const int streams : {128, 129}) {
-    Trace trace;
-    for (int i = 0; i < streams; ++i) trace.Alloc(i, 256, "", i).Free(i, i);
-    Write("t.csv", trace.csv());
-    EXPECT_EQ(BfcJson("replay t.csv --dump end.pb").at("caveats").size(), streams > 128 ? 1 : 0);
-    EXPECT_EQ(Explained("end.pb").at("pending_bytes") == 0, streams > 128);
+TEST_F(ReplayTest, AnyNumberOfStreamsStayApart) {
+  Trace trace;
+  for (int i = 0; i < 1000; ++i) trace.Alloc(i, MiB(2), "", i);
+  for (int i = 0; i < 1000; ++i) trace.Free(i, i);
+  Write("t.csv", trace.csv());
+  EXPECT_EQ(BfcJson("replay t.csv --dump end.pb").at("caveats"), Json::array());
+  EXPECT_EQ(Explained("end.pb").at("pending_bytes"), MiB(2000));
+}
+
+TEST_F(ReplayTest, CountsPageMovesAndNamesALimitThatNeedsNone) {
+  Write("t.csv", PageMoveTrace());
+  const Json tight = BfcJson("replay t.csv --options limit=110MiB");
+  EXPECT_EQ(tight.at("page_moves"), 11);
+  EXPECT_EQ(tight.at("no_move_limit_bytes"), MiB(132));
+  const Json roomy = BfcJson("replay t.csv --options limit=132MiB");
+  EXPECT_EQ(roomy.at("page_moves"), 0);
+  EXPECT_EQ(roomy.at("no_move_limit_bytes"), nullptr);
+  EXPECT_THAT(Bfc("replay t.csv --find-limit").out,
+              testing::AllOf(HasSubstr("16 page moves"), HasSubstr("passes: limit=100MiB"),
+                             HasSubstr("no page moves: limit=132MiB")));
+  EXPECT_EQ(BfcJson("replay t.csv --find-limit --options limit=1GiB").at("no_move_limit_bytes"), MiB(132));
+  EXPECT_THAT(Bfc("replay t.csv --options capacity=110MiB").out, HasSubstr("No limit that the device allows"));
+}
+
+TEST_F(ReplayTest, TheFoundLimitsHoldForTheSameCallsThroughTheLibrary) {
+  // Each call replaces the block in one of a few slots.
+  std::mt19937 random(1);
+  std::vector<std::pair<int, uint64_t>> calls(600);
+  Trace trace;
+  std::set<int> used;
+  for (auto& [slot, bytes] : calls) {
+    slot = random() % 24;
+    bytes = 1 + random() % (MiB(24) >> random() % 4 * 4);
+    if (!used.insert(slot).second) trace.Free(slot);
+    trace.Alloc(slot, bytes);
+  }
+  Write("t.csv", trace.csv());
+  const auto run = [&](const std::string& options, const Json& limit) {
+    const auto allocator = BfcAllocator::Create(options + ",max_logs=0,dump_dir=,limit=" + limit.dump()).value();
+    std::array<void*, 24> blocks = {};
+    for (const auto& [slot, bytes] : calls) {
+      EXPECT_TRUE(allocator->Deallocate(blocks[slot], Stream()).ok());
+      blocks[slot] = allocator->Allocate(bytes, Stream()).value_or(nullptr);
+    }
+    return allocator->GetStats();
+  };
+  for (const std::string options :
+       {"backing=simulated", "backing=simulated,page=16MiB", "backing=simulated,growth=regions", "backing=host"}) {
+    SCOPED_TRACE(options);
+    const Json json = BfcJson("replay t.csv --find-limit --options " + options);
+    const Stats tight = run(options, json.at("min_limit_bytes"));
+    EXPECT_EQ(tight.num_failures, 0);
+    EXPECT_EQ(json.at("page_moves"), tight.num_page_moves);
+    const Stats roomy = run(options, json.at("no_move_limit_bytes"));
+    EXPECT_EQ(roomy.num_failures + roomy.num_page_moves, 0);
   }
 }
 

@@ -70,14 +70,16 @@ TEST_F(SharedDataTest, EveryBinaryDumpReadsLikeItsLogOnceGivenTheRequestAndLimit
   }
 }
 
-TEST_F(SharedDataTest, EveryTraceHasItsPeakAndPassesWithinFourPercentOfIt) {
+TEST_F(SharedDataTest, EveryTraceHasItsPeakAndPassesWithinThreePercentOfIt) {
   for (const Row& row : Rows(".csv")) {
     SCOPED_TRACE(row[0]);
     const uint64_t peak = Number(row[3]);
     const Json json = BfcJson("replay --find-limit data/traces/" + row[0]);
     EXPECT_EQ(json.at("events"), Number(row[2]));
     EXPECT_EQ(json.at("peak_bytes_in_use"), peak);
-    EXPECT_LE(json.at("min_limit_bytes").get<uint64_t>() * 100, peak * 104);
+    EXPECT_LE(json.at("min_limit_bytes").get<uint64_t>() * 100, peak * 103);
+    const std::string roomy = json.at("no_move_limit_bytes").dump();
+    EXPECT_EQ(BfcJson("replay data/traces/" + row[0] + " --options limit=" + roomy).at("page_moves"), 0);
   }
 }
 

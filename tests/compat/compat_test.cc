@@ -99,5 +99,41 @@ free,1,5242880,0,2,,
 )");
 }
 
+// The fields that were added to version 1 with the small zone.
+class Version1Zones : public Version1 {
+ protected:
+  void SetUp() override {
+    Version1::SetUp();
+    std::filesystem::copy("tests/compat/v1-zones", Path("."));
+  }
+};
+
+TEST_F(Version1Zones, EveryFieldKeepsItsNameAndValue) {
+  proto::MemoryDump stated;
+  ASSERT_TRUE(google::protobuf::TextFormat::ParseFromString(Read("zones.txtpb"), &stated));
+  EXPECT_EQ(ParsedWhole<proto::MemoryDump>("zones.pb").DebugString(), stated.DebugString());
+  EXPECT_NE(stated.small_zone().size(), 0);
+  EXPECT_EQ(stated.small_page_bytes(), MiB(2));
+  EXPECT_EQ(stated.stats().page_moves(), 1);
+  EXPECT_EQ(stated.failed_request().pinned_bytes(), MiB(16));
+}
+
+TEST_F(Version1Zones, TheDumpIsExplainedConvertedAndReported) {
+  ASSERT_EQ(Bfc("convert zones.pb again.txtpb").status, 0);
+  ASSERT_EQ(Bfc("convert zones.pb again.json --to dump-json").status, 0);
+  for (const char* name : {"zones.pb", "zones.txtpb", "again.txtpb", "again.json"}) {
+    SCOPED_TRACE(name);
+    const Json explained = Explained(name);
+    ExpectHas(explained, R"({"verdict": "fragmented", "pool_bytes": 102760448, "page_moves": 1})");
+    EXPECT_THAT(explained.at("causes").dump(), HasSubstr("16 MiB (2 MiB for small blocks)"));
+    EXPECT_THAT(explained.at("causes").dump(), HasSubstr("16 MiB is pinned"));
+    // Five large pages and a small one in use, two for the request, and one for the pin.
+    EXPECT_THAT(explained.at("advice").dump(), HasSubstr("130MiB"));
+  }
+  ASSERT_EQ(Bfc("report zones.pb -o zones.html").status, 0);
+  EXPECT_THAT(Read("zones.html"),
+              testing::AllOf(HasSubstr("small blocks on pages of 2 MiB"), HasSubstr("1 page move")));
+}
+
 }  // namespace
 }  // namespace bfc

@@ -1,6 +1,7 @@
 // write_fixtures FOLDER: writes dump.pb and trace.xplane.pb, for one small story that fills nearly every field.
 //
-// The files of each released format are kept, and never written again. The device is a model.
+// It also writes zones.pb, for the fields that the first story leaves empty. The files of each released
+// format are kept, and never written again. The device is a model.
 #include <cstdlib>
 #include <cstring>
 #include <string>
@@ -65,9 +66,28 @@ void Write(const std::string& folder) {
   streams->EndCapture(captured);
 }
 
+// Two sizes of page, a page move and a pin.
+void WriteZones(const std::string& folder) {
+  Hooks hooks;
+  hooks.on_out_of_memory = [&](const OutOfMemory& report) { REQUIRE_OK(report.dump_to(folder + "/zones.pb")); };
+  const auto allocator =
+      *BfcAllocator::Create("backing=simulated,limit=100MiB,growth=paged,page=16MiB,history=0,dump_dir=", hooks);
+  const auto take = [&](const char* name, uint64_t bytes) {
+    const ScopedLabel label(name);
+    return *allocator->Allocate(bytes);
+  };
+  take("counter", 1000);
+  void* const scratch = take("scratch", 32 * kMega);
+  REQUIRE_OK(allocator->PinPages(take("registered", 8 * kMega)));
+  REQUIRE_OK(allocator->Deallocate(scratch));
+  take("weights", 64 * kMega);
+  REQUIRE(!allocator->Allocate(27 * kMega).ok());
+}
+
 }  // namespace bfc
 
 int main(int argc, char** argv) {
   REQUIRE(argc == 2);
   bfc::Write(argv[1]);
+  bfc::WriteZones(argv[1]);
 }

@@ -121,7 +121,8 @@ TEST_F(ConvertTest, TextStaysTextInASpreadsheet) {
 }
 
 TEST_F(ConvertTest, SnapshotHasTheAllocatorsOwnLayout) {
-  Write("in.csv", Trace().Alloc(0, MiB(3), "a").Alloc(1, 200, "pin").Free(0).Alloc(2, MiB(1), "b").csv());
+  // With no streams, since a dump would show a stream's free as pending and a snapshot does not.
+  Write("in.csv", "action,id,bytes,op\nalloc,0,3145728,a\nalloc,1,200,pin\nfree,0,,\nalloc,2,1048576,b\n");
   Convert("in.csv", "o.pickle");
   ASSERT_EQ(Bfc("replay in.csv --dump end.pb").status, 0);
   const auto chunks = [](const Record& record) {
@@ -143,15 +144,27 @@ TEST_F(ConvertTest, ReplaysWhereTheSourcesBlocksOverlap) {
   EXPECT_THAT(LayOut(TraceOf("in.csv")).value().addresses, ElementsAre(0x1000, 0x1200));
 }
 
-TEST_F(ConvertTest, SaysWhenItsReplayMergesStreams) {
+TEST_F(ConvertTest, KeepsAnyNumberOfStreams) {
   Trace trace;
-  for (int i = 0; i < 129; ++i) trace.Alloc(i, 256, "", i);
+  for (int i = 0; i < 300; ++i) trace.Alloc(i, 256, "", i);
   Write("in.csv", trace.csv());
-  for (const char* name : {"o.xplane.pb", "o.pickle"}) {
-    EXPECT_THAT(Convert("in.csv", name)["caveats"].dump(), HasSubstr("over 128 streams")) << name;
-    EXPECT_EQ(TraceOf(name).streams.size(), 129u) << name;
+  for (const char* name : {"o.xplane.pb", "o.pickle", "o.json"}) {
+    EXPECT_THAT(Convert("in.csv", name)["caveats"].dump(), Not(HasSubstr("stream"))) << name;
+    EXPECT_EQ(TraceOf(name).streams.size(), 300u) << name;
   }
-  EXPECT_THAT(Convert("in.csv", "o.json")["caveats"].dump(), Not(HasSubstr("streams")));
+}
+
+TEST_F(ConvertTest, TellsNoStreamFromStreamZeroOrSaysThatItDoesNot) {
+  Write("in.csv", "action,id,bytes,stream\nalloc,a,256,0\nfree,a,,\n");
+  for (const char* name : {"o.xplane.pb", "o.json"}) {
+    Convert("in.csv", name);
+    const EventTrace trace = TraceOf(name);
+    EXPECT_TRUE(trace.events.at(0).on_stream) << name;
+    EXPECT_FALSE(trace.events.at(1).on_stream) << name;
+  }
+  for (const char* name : {"o.pickle", "o.csv"}) {
+    EXPECT_THAT(Convert("in.csv", name)["caveats"].dump(), HasSubstr("on stream 0")) << name;
+  }
 }
 
 TEST_F(ConvertTest, EveryWarningOfLossSurvivesOrIsSaidNotTo) {

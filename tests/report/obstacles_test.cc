@@ -64,6 +64,23 @@ TEST(Obstacles, ManyPagesAreTakenCheapestFirst) {
   EXPECT_TRUE(std::all_of(obstacles.begin(), obstacles.end(), [&](size_t i) { return map.chunks[i].size == kUnit; }));
 }
 
+TEST(Obstacles, ASmallZonesPageGivesBackOnlyItsOwnSize) {
+  MemoryMap map;
+  map.page_bytes = 16 * kMiB;
+  map.small_page_bytes = 2 * kMiB;
+  map.small_zone = {2 * kGiB, kGiB};
+  StartRegion(map, kGiB);
+  Append(map, kLive, kMiB);
+  Append(map, kFree, 15 * kMiB);
+  StartRegion(map, map.small_zone.address);
+  Append(map, kLive, kUnit);
+  Append(map, kFree, 2 * kMiB - kUnit);
+  Fail(map, 32 * kMiB, 48 * kMiB);
+  EXPECT_THAT(FindObstacles(map), ElementsAre(2));
+  Fail(map, 32 * kMiB, 46 * kMiB);
+  EXPECT_THAT(FindObstacles(map), ElementsAre(0));
+}
+
 TEST(CheapestCover, FallsBackToAChoiceThatReachesTheTarget) {
   const std::vector<CoverItem> items = {{6, 5}, {5, 5}, {5, 5}, {4, 8}, {1, 1}};
   EXPECT_THAT(CheapestCover(items, 12, /*max_steps=*/0), Optional(ElementsAre(0, 1, 2)));

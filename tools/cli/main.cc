@@ -144,7 +144,8 @@ CLI::App& AddReplay(CLI::App& app, ReplayArguments& arguments) {
   command.add_option("TRACE", arguments.trace, "Any file with a history")->required()->type_name("");
   command.add_option("--options", arguments.options, "The allocator's options")->type_name("KEY=VALUE,...");
   AddText(command, "--dump", arguments.dump, "Write the map at the failure, or else at the end")->type_name("FILE");
-  command.add_flag("--find-limit", arguments.find_limit, "Find the smallest limit that passes");
+  command.add_flag("--find-limit", arguments.find_limit,
+                   "Find the smallest limit that passes, and one with no page moves");
   command.add_flag("--include-failure", arguments.include_failure, "Also make the file's last failed request");
   AddSelect(command, arguments.select);
   return command;

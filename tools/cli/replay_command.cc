@@ -31,6 +31,8 @@ struct Outcome {
   std::optional<uint64_t> limit;
   ReplayResult result;
   std::optional<FoundLimit> found;
+  // A limit under which the history passed with no page move. Sought only if one was moved, or with `found`.
+  std::optional<uint64_t> no_move_limit;
   std::optional<std::string> dump;
   std::vector<std::string> caveats;
 };
@@ -45,7 +47,12 @@ absl::StatusOr<Options> ParseFrom(const char* source, const std::string& text, c
 absl::StatusOr<Options> ReadOptions(const std::string& flag) {
   const char* const variable = std::getenv("BFC_OPTIONS");
   BFC_ASSIGN_OR_RETURN(const Options base, ParseFrom("BFC_OPTIONS", variable == nullptr ? "" : variable, {}));
-  return ParseFrom("--options", flag, base);
+  BFC_ASSIGN_OR_RETURN(const Options given, ParseFrom("--options", flag, {}));
+  BFC_ASSIGN_OR_RETURN(Options options, ParseFrom("--options", flag, base));
+  // As in bfc_create, what the flag asks for also beats the variable's other keys that would contradict it.
+  if (given.two_ended.value_or(false)) options.growth = given.growth;
+  if (given.backing.value_or(BackingKind::kSimulated) != BackingKind::kSimulated) options.capacity = given.capacity;
+  return options;
 }
 
 // In a job, the allocator puts the rank in the name. In a log folder, it picks a name that is new.
@@ -66,10 +73,19 @@ std::vector<std::string> Caveats(const Record& record, const ReplayPlan& plan) {
   }
   if (IsCudaBacking(plan.options) && UsesSeveralStreams(trace)) {
     caveats.emplace_back("The trace's stream numbers are not CUDA handles, so it ran as if on one stream.");
-  } else {
-    NoteMergedStreams(trace, caveats);
   }
   return caveats;
+}
+
+absl::StatusOr<std::optional<uint64_t>> FindNoMoveLimit(const EventTrace& trace, const ReplayPlan& plan,
+                                                        const Outcome& outcome) {
+  const Stats& stats = outcome.result.stats;
+  uint64_t moved_under = stats.num_page_moves != 0 ? stats.bytes_limit : 0;
+  if (outcome.found && outcome.found->page_moves != 0) moved_under = std::max(moved_under, *outcome.found->bytes);
+  if (moved_under == 0) return outcome.found ? outcome.found->bytes : std::nullopt;
+  BFC_ASSIGN_OR_RETURN(const FoundLimit found,
+                       FindLimit(trace, plan, {.at_least = moved_under + 1, .quick = true, .no_page_moves = true}));
+  return found.bytes;
 }
 
 absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& arguments, const Options& options) {
@@ -86,8 +102,11 @@ absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& argumen
     BFC_ASSIGN_OR_RETURN(outcome.found, FindLimit(trace, plan));
     if (!options.limit && outcome.found->bytes) plan.options.limit = Size(*outcome.found->bytes);
   }
-  Progress progress("Replaying");
-  BFC_ASSIGN_OR_RETURN(outcome.result, Replay(trace, plan, &progress));
+  {
+    Progress progress("Replaying");
+    BFC_ASSIGN_OR_RETURN(outcome.result, Replay(trace, plan, &progress));
+  }
+  BFC_ASSIGN_OR_RETURN(outcome.no_move_limit, FindNoMoveLimit(trace, plan, outcome));
   outcome.events_done = Excess(outcome.result.events_done, trace.initial_events);
   outcome.failed_before_start = outcome.result.events_done < trace.initial_events;
   const bool boundless = IsBoundless(plan.options);
@@ -112,6 +131,7 @@ void WriteJson(const Outcome& outcome, Console& console) {
     json.Member("peak_bytes_in_use", result.stats.peak_bytes_in_use);
     json.Member("peak_pool_bytes", result.stats.peak_pool_bytes);
     json.Member("backing_calls", result.stats.num_backing_calls);
+    json.Member("page_moves", result.stats.num_page_moves);
     json.Member("trace_peak_bytes", outcome.peak.bytes);
     json.Member("trace_peak_requested_bytes", outcome.peak.requested_bytes);
     json.Key("oom").ObjectOrNull(result.failure, [&](const ReplayFailure& failure) {
@@ -123,6 +143,7 @@ void WriteJson(const Outcome& outcome, Console& console) {
       json.Member("message", failure.message);
     });
     json.Member("min_limit_bytes", outcome.found ? outcome.found->bytes : std::nullopt);
+    json.Member("no_move_limit_bytes", outcome.no_move_limit);
     json.Key("limit_search").ObjectOrNull(outcome.found, [&](const FoundLimit& found) {
       json.Member("resolution_bytes", found.resolution);
       json.Member("exhaustive", found.exhaustive);
@@ -141,32 +162,48 @@ std::string Headline(const Outcome& outcome) {
                       Grouped(outcome.events_done), " of ", Grouped(outcome.events), ".");
 }
 
+std::string TimesPeak(uint64_t limit, uint64_t peak) {
+  if (peak == 0) return "";
+  return absl::StrFormat(", %.3f times the live peak of %s", static_cast<double>(limit) / static_cast<double>(peak),
+                         FormatBytes(peak));
+}
+
 void WriteLimit(const FoundLimit& found, uint64_t peak, Console& console) {
   if (!found.bytes) {
     console.Line(
         absl::StrCat("No limit that the device allows was found to pass. The live peak is ", FormatBytes(peak), "."));
     return;
   }
-  std::string line = console.Styled(Style::kHeading, "Smallest limit that passes: limit=" + ExactSize(*found.bytes));
-  if (peak != 0) {
-    absl::StrAppendFormat(&line, ", %.3f times the live peak of %s",
-                          static_cast<double>(*found.bytes) / static_cast<double>(peak), FormatBytes(peak));
-  }
-  console.Line(line + ".");
+  console.Line(console.Styled(Style::kHeading, "Smallest limit that passes: limit=" + ExactSize(*found.bytes)) +
+               TimesPeak(*found.bytes, peak) + ".");
   console.Line(absl::StrCat(
       "Searched in steps of ", FormatBytes(found.resolution), " with ", Counted(found.replays, "replay"), ": ",
       found.exhaustive ? "every smaller step fails." : "the step below fails, and smaller ones were sampled."));
+}
+
+void WriteNoMoveLimit(const Outcome& outcome, Console& console) {
+  const bool moved = outcome.result.stats.num_page_moves != 0 || (outcome.found && outcome.found->page_moves != 0);
+  if (!moved) return;
+  if (!outcome.no_move_limit) {
+    console.Line("No limit that the device allows was found to need no page moves.");
+    return;
+  }
+  console.Line(
+      console.Styled(Style::kHeading, "Passes with no page moves: limit=" + ExactSize(*outcome.no_move_limit)) +
+      TimesPeak(*outcome.no_move_limit, outcome.peak.bytes) + ".");
 }
 
 void WriteText(const Outcome& outcome, Console& console) {
   const ReplayResult& result = outcome.result;
   console.Line(console.Styled(result.failure ? Style::kBad : Style::kGood, Headline(outcome)));
   if (result.failure) console.Line(result.failure->message + "\n");
-  console.Line(absl::StrFormat("Peak in use %s; peak pool %s; %s; growth=%s; %s to the backing.",
-                               FormatBytes(result.stats.peak_bytes_in_use), FormatBytes(result.stats.peak_pool_bytes),
-                               outcome.limit ? "limit " + FormatBytes(*outcome.limit) : "no limit",
-                               ToAbsl(GrowthName(result.growth)), Counted(result.stats.num_backing_calls, "call")));
+  console.Line(absl::StrFormat(
+      "Peak in use %s; peak pool %s; %s; growth=%s; %s to the backing%s.", FormatBytes(result.stats.peak_bytes_in_use),
+      FormatBytes(result.stats.peak_pool_bytes), outcome.limit ? "limit " + FormatBytes(*outcome.limit) : "no limit",
+      ToAbsl(GrowthName(result.growth)), Counted(result.stats.num_backing_calls, "call"),
+      result.growth == Growth::kPaged ? "; " + Counted(result.stats.num_page_moves, "page move") : ""));
   if (outcome.found) WriteLimit(*outcome.found, outcome.peak.bytes, console);
+  WriteNoMoveLimit(outcome, console);
   for (const std::string& caveat : outcome.caveats) console.Note(Printable(caveat));
   if (outcome.dump) console.Line("Memory map: " + Printable(*outcome.dump) + " (read it with `bfc explain`)");
 }

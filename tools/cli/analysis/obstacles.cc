@@ -5,6 +5,7 @@
 
 #include "allocator/base/align.h"
 #include "tools/cli/analysis/cheapest_cover.h"
+#include "tools/cli/analysis/pages.h"
 #include "tools/cli/analysis/regions.h"
 
 namespace bfc {
@@ -88,26 +89,27 @@ Releasable ReleasableRegions(const MemoryMap& map, const std::vector<ChunkSpan>&
 Releasable ReleasablePages(const MemoryMap& map) {
   Releasable releasable;
   std::optional<ChunkSpan> tenants;  // Of `page`.
-  uint64_t page = 0;
+  AddressRange page;
   for (size_t i = 0; i < map.chunks.size(); ++i) {
     const MapChunk& chunk = map.chunks[i];
     if (chunk.state == ChunkState::kFree || chunk.size == 0) continue;
-    const uint64_t first_page = chunk.address / map.page_bytes;
-    const uint64_t last_page = (chunk.end() - 1) / map.page_bytes;
-    if (tenants && page != first_page) {
-      AddReleasable(map, *tenants, map.page_bytes, releasable);
+    const uint64_t page_bytes = map.PageBytesAt(chunk.address);
+    const uint64_t first_page = AlignDown(chunk.address, page_bytes);
+    const uint64_t last_page = AlignDown(chunk.end() - 1, page_bytes);
+    if (tenants && page.address != first_page) {
+      AddReleasable(map, *tenants, page.bytes, releasable);
       tenants.reset();
     }
     tenants = {tenants ? tenants->first : i, i + 1};
     if (last_page != first_page) {
-      AddReleasable(map, *tenants, map.page_bytes, releasable);
+      AddReleasable(map, *tenants, page_bytes, releasable);
       tenants = {i, i + 1};
-      const uint64_t inner_pages = last_page - first_page - 1;
-      if (inner_pages != 0) AddReleasable(map, *tenants, inner_pages * map.page_bytes, releasable);
+      const uint64_t inner_bytes = last_page - first_page - page_bytes;
+      if (inner_bytes != 0) AddReleasable(map, *tenants, inner_bytes, releasable);
     }
-    page = last_page;
+    page = {last_page, page_bytes};
   }
-  if (tenants) AddReleasable(map, *tenants, map.page_bytes, releasable);
+  if (tenants) AddReleasable(map, *tenants, page.bytes, releasable);
   return releasable;
 }
 
@@ -148,8 +150,8 @@ std::vector<size_t> FindObstacles(const MemoryMap& map) {
 
   Blocks best = CheapestWindow(map, regions, alignment);
   // A new region may start anywhere, so it needs room for the worst start. Pages can go at any address.
-  const uint64_t slack =
-      map.page_bytes != 0 ? (map.page_bytes - bytes % map.page_bytes) % map.page_bytes : alignment - kMinAlignment;
+  const uint64_t page = RequestPageBytes(map);
+  const uint64_t slack = page != 0 ? (page - bytes % page) % page : alignment - kMinAlignment;
   if ((map.page_bytes != 0 || map.growth == "regions") && slack <= UINT64_MAX - bytes) {
     const Releasable releasable = map.page_bytes != 0 ? ReleasablePages(map) : ReleasableRegions(map, regions);
     Blocks released = CheapestRelease(map, releasable, bytes + slack);

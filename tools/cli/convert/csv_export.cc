@@ -5,6 +5,7 @@
 #include "tools/cli/convert/exporters.h"
 #include "tools/cli/convert/output.h"
 #include "tools/cli/readers/spreadsheet_text.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -40,6 +41,7 @@ absl::StatusOr<Exported> ExportCsv(const ExportJob& job) {
   if (!trace.failures.empty()) {
     exported.notes.push_back("CSV cannot hold the " + Counted(trace.failures.size(), "failed request") + ".");
   }
+  if (MixesStreamsWithNone(trace)) exported.notes.emplace_back("The calls with no stream are written as on stream 0.");
   if (!trace.times_ns.empty() || !trace.addresses.empty()) {
     exported.notes.emplace_back("CSV holds no times, addresses or limit.");
   }

@@ -96,7 +96,8 @@ class PerfettoWriter {
   // Viewers merge the arguments of a slice's two ends, so a free's have a prefix.
   template <typename Source>
   void CloseArguments(const char* prefix, const Source& source, int64_t ns) {
-    out_.Print("\"", prefix, "stream\":", trace_.streams[source.stream], ",\"", prefix, "step\":", source.step);
+    if (source.on_stream) out_.Print("\"", prefix, "stream\":", trace_.streams[source.stream], ",");
+    out_.Print("\"", prefix, "step\":", source.step);
     if (clock_.real()) out_.Print(",\"", prefix, "time_ns\":", static_cast<uint64_t>(clock_.start_ns()) + ns);
     out_.Write("}}");
   }

@@ -8,7 +8,7 @@
 #include "tools/cli/convert/timeline.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/torch_snapshot.h"
-#include "tools/cli/replay/replay.h"
+#include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
@@ -170,10 +170,8 @@ absl::StatusOr<Exported> ExportSnapshot(const ExportJob& job) {
 
   Exported exported = {.paths = {job.path}};
   std::vector<std::string>& notes = exported.notes;
-  if (layout.replayed) {
-    notes.emplace_back("The addresses and segments are from a replay by bfc.");
-    NoteMergedStreams(*record.trace, notes);
-  }
+  if (layout.replayed) notes.emplace_back("The addresses and segments are from a replay by bfc.");
+  if (MixesStreamsWithNone(*record.trace)) notes.emplace_back("A snapshot puts the calls with no stream on stream 0.");
   if (layout.segments_inferred) {
     notes.emplace_back("The segments are inferred: they are all the 2 MiB pages that a block ever touches.");
   }

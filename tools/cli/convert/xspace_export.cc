@@ -12,7 +12,6 @@
 #include "tools/cli/convert/layout.h"
 #include "tools/cli/convert/output.h"
 #include "tools/cli/convert/timeline.h"
-#include "tools/cli/replay/replay.h"
 
 namespace bfc {
 namespace {
@@ -125,7 +124,7 @@ class PartWriter {
             .size = RoundRequest(source.bytes),
             .requested_size = source.bytes,
             .step = source.step,
-            .stream = source.stream == 0 ? std::nullopt : std::optional(trace_.streams[source.stream]),
+            .stream = source.on_stream ? std::optional(trace_.streams[source.stream]) : std::nullopt,
             .line = "Memory",
             .op = trace_.owners[source.owner]};
   }
@@ -184,10 +183,7 @@ absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
                                           job.max_events ? "--max-events and " : "",
                                           "protobuf's 2 GiB. Each opens with the blocks that are live."));
   }
-  if (layout.replayed) {
-    exported.notes.emplace_back("The addresses are from a replay by bfc.");
-    NoteMergedStreams(trace, exported.notes);
-  }
+  if (layout.replayed) exported.notes.emplace_back("The addresses are from a replay by bfc.");
   TraceClock(trace).NoteIfMadeUp(exported.notes);
   return exported;
 }

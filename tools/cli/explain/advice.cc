@@ -8,6 +8,7 @@
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
+#include "tools/cli/analysis/pages.h"
 #include "tools/cli/console/console.h"
 #include "tools/cli/explain/judgement.h"
 #include "tools/cli/readers/torch_device.h"
@@ -111,6 +112,28 @@ std::string DescribeProofs(const Explanation& explanation) {
   return absl::StrCat(text, ". Its live peak is ", FormatBytes(*explanation.history_peak_bytes), ".");
 }
 
+void AdviseOnPageMoves(const Explanation& explanation, std::vector<std::string>& advice) {
+  const uint64_t own = explanation.header.page_moves;
+  const std::optional<Proof>& proof = explanation.no_move_proof;
+  if (own == 0 && !proof) return;
+  const Proof* const tight = own == 0 ? &explanation.proofs.back() : nullptr;
+  std::string text = tight != nullptr ? absl::StrCat("Under limit=", ExactSize(tight->limit_bytes), " the pool makes ",
+                                                     Counted(tight->page_moves, "page move"))
+                                      : absl::StrCat("The pool made ", Counted(own, "page move"));
+  text += " for want of room, which costs time. ";
+  if (proof) {
+    absl::StrAppend(&text, "Proved by replay: the history needs none with ", proof->options,
+                    ",limit=", ExactSize(proof->limit_bytes), ".");
+  } else if (explanation.history_peak_bytes) {
+    text += "No limit was found that needs none.";
+  } else {
+    text +=
+        "A dump cannot tell what limit needs none: record a run with the option trace=FILE.pb, and give that to `bfc "
+        "replay --find-limit`.";
+  }
+  advice.push_back(std::move(text));
+}
+
 // A few bytes a step are listed, but did not cause a failure.
 bool LeaksMatter(const Explanation& explanation) {
   uint64_t bytes = 0;
@@ -122,7 +145,9 @@ void AdviseOnLimit(const Explanation& explanation, std::vector<std::string>& adv
   const MapHeader& header = explanation.header;
   const uint64_t request = header.failure->rounded_bytes;
   // Only a paged pool's need can be read from its map. For any other this is a lower bound.
-  const bool paged = header.page_bytes != 0 && explanation.paged_limit_bytes;
+  // A map speaks only for the request that failed, so a replay of the whole history comes first.
+  const bool proved = header.page_bytes != 0 && !explanation.proofs.empty();
+  const bool paged = header.page_bytes != 0 && explanation.paged_limit_bytes && !proved;
   uint64_t needed = request + std::min(explanation.usage.bytes_in_use, UINT64_MAX - request);
   needed = std::max({needed, explanation.history_peak_bytes.value_or(0), paged ? *explanation.paged_limit_bytes : 0});
   const char* const source = IsHostMemory(header) ? "host" : "device";
@@ -134,7 +159,9 @@ void AdviseOnLimit(const Explanation& explanation, std::vector<std::string>& adv
   if (explanation.replayed) return;
   const std::string start = absl::StrCat("If the ", source, " has room, raise the limit ");
   const char* const setting = RemediesFor(explanation).raise_limit;
-  if (paged && needed > *header.limit_bytes) {
+  if (proved) {
+    advice.push_back(absl::StrCat(start, "to ", ExactSize(explanation.proofs.back().limit_bytes), " (", setting, ")."));
+  } else if (paged && needed > *header.limit_bytes) {
     advice.push_back(absl::StrCat(start, "to ", ExactSize(needed), " or more (", setting, ")."));
   } else if (needed > *header.limit_bytes) {
     advice.push_back(
@@ -144,11 +171,14 @@ void AdviseOnLimit(const Explanation& explanation, std::vector<std::string>& adv
   }
 }
 
-// A replay, or failing that the map, outweighs the rule of thumb that paging cures fragmentation.
+// The limit that a paged pool needs, by a replay or, failing that, by the map. 0 if neither tells.
+uint64_t PagedNeed(const Explanation& explanation) {
+  return explanation.proofs.empty() ? explanation.paged_limit_bytes.value_or(0) : explanation.proofs.back().limit_bytes;
+}
+
+// What is known outweighs the rule of thumb that paging cures fragmentation.
 bool PagingFallsShort(const Explanation& explanation) {
-  const uint64_t needed =
-      explanation.proofs.empty() ? explanation.paged_limit_bytes.value_or(0) : explanation.proofs.back().limit_bytes;
-  return needed > *explanation.header.limit_bytes;
+  return PagedNeed(explanation) > *explanation.header.limit_bytes;
 }
 
 // Returns false if none of PyTorch's own rules is the cause. expandable_segments changes neither of these.
@@ -178,10 +208,10 @@ void AdviseOnFragments(const Explanation& explanation, std::vector<std::string>&
   }
   const Remedies& device_remedies = DeviceRemediesFor(explanation);
   if (&device_remedies == &kPyTorch && AdviseOnTorchsRules(explanation, advice)) return;
-  if (header.page_bytes != 0 && *header.limit_bytes % header.page_bytes != 0 &&
-      explanation.paged_limit_bytes == AlignUp(*header.limit_bytes, header.page_bytes)) {
+  const uint64_t page = SmallestPageBytes(header);
+  if (page != 0 && *header.limit_bytes % page != 0 && PagedNeed(explanation) == AlignUp(*header.limit_bytes, page)) {
     advice.push_back(
-        absl::StrCat("Raise the limit to the next whole page: limit=", ExactSize(*explanation.paged_limit_bytes), "."));
+        absl::StrCat("Raise the limit to the next whole page: limit=", ExactSize(PagedNeed(explanation)), "."));
     return;
   }
   if (header.growth == "paged" || PagingFallsShort(explanation)) {
@@ -252,6 +282,9 @@ void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& a
   } else {
     AdviseOnFragments(explanation, advice);
   }
+  if (explanation.header.failure->pinned_bytes != 0) {
+    advice.emplace_back("Unpin the memory that is no longer registered or exported (UnpinPages).");
+  }
   if (usage.graph_bytes != 0) advice.emplace_back("Destroy the CUDA graphs that are no longer launched.");
 }
 
@@ -271,6 +304,7 @@ std::vector<std::string> Advise(const Explanation& explanation) {
     advice.push_back(FindOtherUsers(kPyTorch));
     advice.emplace_back("If nothing else holds it, check the shape behind this request, or split the work.");
   }
+  AdviseOnPageMoves(explanation, advice);
   return advice;
 }
 

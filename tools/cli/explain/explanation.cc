@@ -27,6 +27,16 @@ void ReplaceInferredLimit(uint64_t limit, Record& record) {
   map.failure->backing_refused = false;
 }
 
+// Its step and stream are not recorded, so it takes those of the last event.
+TraceFailure RequestAtEnd(const EventTrace& trace, uint64_t bytes) {
+  const TraceEvent last = trace.events.empty() ? TraceEvent() : trace.events.back();
+  return {.before_event = trace.events.size(),
+          .bytes = bytes,
+          .stream = last.stream,
+          .step = last.step,
+          .on_stream = last.on_stream};
+}
+
 void FillInFacts(const GivenFacts& given, Record& record) {
   MemoryMap& map = record.map;
   if (given.request && !map.failure) {
@@ -75,11 +85,9 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
   if (record.trace && !record.trace->failures.empty()) {
     plan.extra_request = record.trace->failures.back();
   } else if (record.trace && (recorded_failure || given.request)) {
-    plan.extra_request = TraceFailure{record.trace->events.size(),
-                                      recorded_failure ? record.map.failure->requested_bytes : *given.request};
+    plan.extra_request =
+        RequestAtEnd(*record.trace, recorded_failure ? record.map.failure->requested_bytes : *given.request);
   }
-
-  if (record.trace) NoteMergedStreams(*record.trace, record.caveats);
 
   Doubt doubt = out.replayed || (recorded_failure && record.map.limit_bytes) ? Doubt::kNone
                 : recorded_failure || record.request_missing                 ? Doubt::kRefusal
@@ -111,17 +119,21 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
   SumUp(record, format, out);
   JudgeRecord(record, doubt, out);
   out.header = record.map;
+  out.knows_page_moves = out.replayed || (format == Format::kMemoryDump && framework == Framework::kBfc);
   if (record.map.failure && record.has_chunks && (out.replayed || framework == Framework::kBfc)) {
     out.paged_limit_bytes = PagedLimitFor(record.map);
   }
   if (out.replayed && !given.limit && given.options.empty()) {
     // Nobody asked about this pool, and its free blocks are not those of the program that was recorded.
-    out.knows_free = out.knows_largest_free = false;
+    out.knows_free = out.knows_largest_free = out.knows_page_moves = false;
     out.header.peak_pool_bytes = 0;
   }
   if (out.verdict == Verdict::kFragmented && out.knows_free) {
     out.obstacle_indexes = FindObstacles(record.map);
     out.obstacles = PickChunks(record.map, out.obstacle_indexes);
+    if (!out.obstacle_indexes.empty() && record.map.failure->pinned_bytes != 0) {
+      out.caveats.emplace_back("A dump does not say where the pins are, so freeing the obstacles may not be enough.");
+    }
   }
   out.leaks = record.trace ? FindLeaks(*record.trace, events) : FindLeaks(record.map);
   if (record.trace && (plan.extra_request || record.trace->events.size() > record.trace->initial_events)) {

@@ -31,6 +31,7 @@ struct GivenFacts {
 struct Proof {
   std::string options;
   uint64_t limit_bytes = 0;
+  uint64_t page_moves = 0;
 };
 
 struct Explanation {
@@ -57,6 +58,8 @@ struct Explanation {
   bool knows_free = false;
   bool knows_largest_free = false;
   bool knows_counts = false;
+  // Whether `header.page_moves` does.
+  bool knows_page_moves = false;
 
   std::vector<OwnerUsage> owners;
   std::vector<SizeUsage> sizes;
@@ -69,6 +72,8 @@ struct Explanation {
   std::optional<uint64_t> paged_limit_bytes;
   std::optional<uint64_t> history_peak_bytes;
   std::vector<Proof> proofs;
+  // Sought only if pages moved, in the map's own pool or under the last proof.
+  std::optional<Proof> no_move_proof;
   std::vector<std::string> advice;
   std::vector<std::string> caveats;
 };

@@ -8,28 +8,35 @@
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
 #include "tools/cli/analysis/obstacles.h"
+#include "tools/cli/analysis/pages.h"
 #include "tools/cli/analysis/regions.h"
 #include "tools/cli/readers/torch_device.h"
 
 namespace bfc {
 namespace {
 
-constexpr uint64_t kUsualPage = 2 * kMiB;
 // A request above this is too large whatever the device's size.
 constexpr uint64_t kLargestDevice = kTiB;
 
 uint64_t PagedLimit(const MemoryMap& map, bool streams_finished) {
-  const uint64_t page = map.page_bytes != 0 ? map.page_bytes : kUsualPage;
-  uint64_t pages = map.failure->rounded_bytes / page + (map.failure->rounded_bytes % page != 0);
-  uint64_t uncounted = 0;  // The first page past those counted.
+  const bool paged = map.page_bytes != 0;
+  // Counting in the smallest pages keeps the sum from overflowing, however large the request.
+  const uint64_t unit = paged ? SmallestPageBytes(map) : kUsualPage;
+  const uint64_t request = map.failure->rounded_bytes;
+  const uint64_t request_page = paged ? RequestPageBytes(map) : unit;
+  uint64_t units = (request / request_page + (request % request_page != 0)) * (request_page / unit);
+  // A map does not say where the pins are, so take the worst case, in which their pages hold no block.
+  if (paged) units += map.failure->pinned_bytes / unit;
+  uint64_t uncounted = 0;  // The first unit past those counted.
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state == ChunkState::kFree || (streams_finished && chunk.state == ChunkState::kPending)) continue;
     if (chunk.size == 0) continue;
-    const uint64_t end = (chunk.end() - 1) / page + 1;
-    pages += end - std::max(uncounted, chunk.address / page);
-    uncounted = end;
+    const uint64_t page = paged ? map.PageBytesAt(chunk.address) : unit;
+    const uint64_t end = ((chunk.end() - 1) / page + 1) * (page / unit);
+    units += Excess(end, std::max(uncounted, AlignDown(chunk.address, page) / unit));
+    uncounted = std::max(uncounted, end);
   }
-  return std::min(pages, UINT64_MAX / page) * page;
+  return std::min(units, UINT64_MAX / unit) * unit;
 }
 
 void Lacks(const char* fact, std::string sentence, Explanation& out) {

@@ -15,8 +15,8 @@ enum class Doubt {
   kFailure,  // Whether the request would fail at all. It is taken off the record if it would fit.
 };
 
-// For a map with a failure: the pages that hold live or graph-held bytes, and the request's own. A pool
-// that is not paged is measured in the usual pages.
+// For a map with a failure: the pages that hold live or graph-held bytes, the pinned ones, and the request's
+// own. A pool that is not paged is measured in the usual pages.
 uint64_t PagedLimitFor(const MemoryMap& map);
 
 // Whether a free block would have held PyTorch's request, had it not been kept for other uses.

@@ -52,6 +52,7 @@ void WriteTotals(const Explanation& explanation, JsonWriter& json) {
   json.MemberIf("chunks_free", explanation.knows_counts && explanation.knows_largest_free, usage.chunks_free);
   json.MemberIf("peak_bytes_in_use", header.peak_bytes_in_use != 0, header.peak_bytes_in_use);
   json.MemberIf("peak_pool_bytes", header.peak_pool_bytes != 0, header.peak_pool_bytes);
+  json.MemberIf("page_moves", explanation.knows_page_moves, header.page_moves);
 }
 
 }  // namespace
@@ -93,6 +94,8 @@ void WriteExplanation(const Explanation& explanation, JsonWriter& json) {
         json.Member("limit_bytes", proof.limit_bytes);
       });
     });
+    const std::optional<Proof>& no_moves = explanation.no_move_proof;
+    json.Member("no_move_limit_bytes", no_moves ? std::optional(no_moves->limit_bytes) : std::nullopt);
     json.Key("advice").List(explanation.advice);
     json.Key("caveats").List(explanation.caveats);
     json.Key("chunks");

@@ -83,6 +83,7 @@ void WriteMemory(const Explanation& explanation, Console& console) {
   if (header.peak_bytes_in_use > usage.bytes_in_use) {
     totals.push_back("peak use " + FormatBytes(header.peak_bytes_in_use));
   }
+  if (header.page_moves != 0) totals.push_back(Counted(header.page_moves, "page move"));
   Heading(absl::StrCat("Memory", totals.empty() ? "" : ": ", absl::StrJoin(totals, ", ")), console);
   console.Table("rrl", rows);
 }

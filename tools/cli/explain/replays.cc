@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
+#include "tools/cli/analysis/pages.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/trace_facts.h"
 #include "tools/cli/replay/find_limit.h"
@@ -42,13 +43,38 @@ absl::Status MapPeakUnder(ReplayPlan plan, Record& record) {
   return absl::OkStatus();
 }
 
-absl::Status AddProof(const EventTrace& trace, const ReplayPlan& plan, uint64_t at_least, Explanation& out) {
-  BFC_ASSIGN_OR_RETURN(const FoundLimit found, FindLimit(trace, plan, {.at_least = at_least, .quick = true}));
-  if (!found.bytes) return absl::OkStatus();
-  std::string options = absl::StrCat("growth=", ToAbsl(GrowthName(*plan.options.growth)));
-  if (plan.options.split == Split::kClassic) options += ",split=classic";
-  if (plan.options.page) options += ",page=" + ExactSize(*plan.options.page);
-  out.proofs.push_back({std::move(options), *found.bytes});
+// Every option that can change where a block goes, so that a proof holds as it is written.
+std::string DescribePlacement(const Options& options) {
+  std::string text = absl::StrCat("growth=", ToAbsl(GrowthName(*options.growth)));
+  if (options.split == Split::kClassic) text += ",split=classic";
+  if (options.page) text += ",page=" + ExactSize(*options.page);
+  if (options.keep_streams.value_or(false)) text += ",keep_streams=true";
+  if (options.debug.value_or(false)) text += ",debug=true";
+  return text;
+}
+
+absl::StatusOr<std::optional<Proof>> FindProof(const EventTrace& trace, const ReplayPlan& plan, LimitQuery query) {
+  query.quick = true;
+  BFC_ASSIGN_OR_RETURN(const FoundLimit found, FindLimit(trace, plan, query));
+  if (!found.bytes) return std::nullopt;
+  return Proof{DescribePlacement(plan.options), *found.bytes, found.page_moves};
+}
+
+uint64_t Above(uint64_t limit) { return std::min(limit, UINT64_MAX - 1) + 1; }
+
+// With `same_pool`, the plan's options may be those that the map was made under, so its limit has been tried.
+absl::Status AddProof(const EventTrace& trace, const ReplayPlan& plan, bool same_pool, Explanation& out) {
+  const MapHeader& header = out.header;
+  const uint64_t above_own = same_pool && header.limit_bytes ? Above(*header.limit_bytes) : 0;
+  const bool limit_failed = header.failure && out.verdict != Verdict::kDeviceRefused;
+  BFC_ASSIGN_OR_RETURN(const std::optional<Proof> proof,
+                       FindProof(trace, plan, {.at_least = limit_failed ? above_own : 0}));
+  if (!proof) return absl::OkStatus();
+  out.proofs.push_back(*proof);
+  const bool own_moved = same_pool && header.page_moves != 0;
+  if (proof->page_moves == 0 && !own_moved) return absl::OkStatus();
+  const uint64_t at_least = std::max(proof->limit_bytes, own_moved ? above_own : 0);
+  BFC_ASSIGN_OR_RETURN(out.no_move_proof, FindProof(trace, plan, {.at_least = at_least, .no_page_moves = true}));
   return absl::OkStatus();
 }
 
@@ -74,6 +100,7 @@ absl::Status MapPeak(Record& record) {
 
 absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
   const EventTrace& trace = *record.trace;
+  uint64_t page_moves = 0;
   if (plan.options.limit || plan.options.capacity) {
     BFC_ASSIGN_OR_RETURN(ReplayResult result, ReplayForMap(trace, plan));
     if (result.failure) {
@@ -86,8 +113,10 @@ absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
       }
       return result.events_done;
     }
+    page_moves = result.stats.num_page_moves;
   }
   BFC_RETURN_IF_ERROR(MapPeakUnder(plan, record));
+  record.map.page_moves = page_moves;  // Of the whole history, though the map is of its peak.
   return trace.events.size();
 }
 
@@ -95,16 +124,20 @@ absl::Status Prove(const EventTrace& trace, ReplayPlan plan, Explanation& out) {
   out.history_peak_bytes = FindPeak(trace, plan.extra_request).bytes;
   plan.options.capacity.reset();
   plan.options.headroom.reset();
-  const bool limit_failed = out.header.failure && out.header.limit_bytes && out.verdict != Verdict::kDeviceRefused;
-  const uint64_t above_failure = limit_failed ? std::min(*out.header.limit_bytes, UINT64_MAX - 1) + 1 : 0;
+  const MapHeader& header = out.header;
   if (out.replayed) {
-    plan.options.growth = plan.options.growth.value_or(out.header.page_bytes != 0 ? Growth::kPaged : Growth::kRegions);
-    BFC_RETURN_IF_ERROR(AddProof(trace, plan, above_failure, out));
+    plan.options.growth = plan.options.growth.value_or(header.page_bytes != 0 ? Growth::kPaged : Growth::kRegions);
+    BFC_RETURN_IF_ERROR(AddProof(trace, plan, /*same_pool=*/true, out));
     if (plan.options.growth == Growth::kPaged) return absl::OkStatus();
   }
   plan.options.growth = Growth::kPaged;
   plan.options.split = Split::kExact;
-  return AddProof(trace, plan, 0, out);
+  // A replay can do better than the recorded pool did, since a trace lacks what the streams were doing,
+  // pins and alignments. A pool of bfc's that does not give its growth may be paged.
+  const bool was_paged = header.growth == "paged" || (header.growth.empty() && out.framework == Framework::kBfc);
+  const bool same_pool = !out.replayed && was_paged;
+  if (same_pool && header.page_bytes != 0 && header.page_bytes != kUsualPage) plan.options.page = header.page_bytes;
+  return AddProof(trace, plan, same_pool, out);
 }
 
 }  // namespace bfc

@@ -21,7 +21,8 @@ absl::Status MapPeak(Record& record);
 // Gives it the map of the replay's failure, or of the peak if it passes. Returns how many events it got through.
 absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record);
 
-// Adds a proof under the options that were replayed, if any were, and then one with paged growth.
+// Adds a proof under the options that were replayed, if any were, and then one with paged growth. If pages
+// moved, adds one that needs no moves. None is at or below a limit that failed with the same options.
 absl::Status Prove(const EventTrace& trace, ReplayPlan plan, Explanation& out);
 
 }  // namespace bfc

@@ -26,39 +26,40 @@ uint32_t OwnerTable::Intern(std::string_view text) {
   return entry->second;
 }
 
-uint32_t TraceBuilder::StreamIndex(uint64_t stream) {
-  if (stream == 0) return 0;
-  const auto [entry, added] = streams_.try_emplace(stream, trace_.streams.size());
-  if (added) trace_.streams.push_back(stream);
+uint32_t TraceBuilder::StreamIndex(StreamHandle stream) {
+  if (stream.value_or(0) == 0) return 0;
+  const auto [entry, added] = streams_.try_emplace(*stream, trace_.streams.size());
+  if (added) trace_.streams.push_back(*stream);
   return entry->second;
 }
 
-absl::StatusOr<TraceBuilder::Block> TraceBuilder::Allocate(uint64_t bytes, uint32_t owner, uint64_t stream,
+absl::StatusOr<TraceBuilder::Block> TraceBuilder::Allocate(uint64_t bytes, uint32_t owner, StreamHandle stream,
                                                            uint64_t step) {
   if (bytes > kMaxMemoryBytes - live_bytes_) return TooMuchLive(bytes);
   live_bytes_ += bytes;
   peak_bytes_ = std::max(peak_bytes_, live_bytes_);
   const Block block = {bytes, trace_.blocks++, owner};
-  Add({bytes, step, block.number, owner, StreamIndex(stream), TraceAction::kAlloc});
+  Add({bytes, step, block.number, owner, StreamIndex(stream), TraceAction::kAlloc, stream.has_value()});
   return block;
 }
 
-absl::StatusOr<TraceBuilder::Block> TraceBuilder::AllocateInitial(uint64_t bytes, uint32_t owner, uint64_t stream) {
+absl::StatusOr<TraceBuilder::Block> TraceBuilder::AllocateInitial(uint64_t bytes, uint32_t owner, StreamHandle stream) {
   if (bytes > kMaxMemoryBytes - peak_bytes_) return TooMuchLive(bytes);
   live_bytes_ += bytes;
   peak_bytes_ += bytes;
   const auto number = static_cast<uint32_t>(initial_.size());
-  initial_.push_back({bytes, 0, number, owner, StreamIndex(stream), TraceAction::kAlloc});
+  initial_.push_back({bytes, 0, number, owner, StreamIndex(stream), TraceAction::kAlloc, stream.has_value()});
   return Block{bytes, number | kInitial, owner};
 }
 
-void TraceBuilder::Free(const Block& block, uint64_t stream, uint64_t step) {
+void TraceBuilder::Free(const Block& block, StreamHandle stream, uint64_t step) {
   live_bytes_ -= block.bytes;
-  Add({block.bytes, step, block.number, block.owner, StreamIndex(stream), TraceAction::kFree});
+  Add({block.bytes, step, block.number, block.owner, StreamIndex(stream), TraceAction::kFree, stream.has_value()});
 }
 
-void TraceBuilder::Fail(uint64_t bytes, uint32_t owner, uint64_t stream, uint64_t step) {
-  trace_.failures.push_back({trace_.events.size(), bytes, owner, StreamIndex(stream), step, now_ns_.value_or(0)});
+void TraceBuilder::Fail(uint64_t bytes, uint32_t owner, StreamHandle stream, uint64_t step) {
+  trace_.failures.push_back(
+      {trace_.events.size(), bytes, owner, StreamIndex(stream), step, now_ns_.value_or(0), stream.has_value()});
 }
 
 void TraceBuilder::Add(const TraceEvent& event) {

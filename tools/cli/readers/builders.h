@@ -39,6 +39,9 @@ class OwnerTable {
 
 class TraceBuilder {
  public:
+  // Empty for a call with no stream.
+  using StreamHandle = std::optional<uint64_t>;
+
   // What a free needs to know of its allocation.
   struct Block {
     uint64_t bytes = 0;
@@ -50,12 +53,12 @@ class TraceBuilder {
   void Reserve(size_t events) { trace_.events.reserve(events); }
 
   // Both fail if more than kMaxMemoryBytes would be live.
-  absl::StatusOr<Block> Allocate(uint64_t bytes, uint32_t owner, uint64_t stream, uint64_t step);
+  absl::StatusOr<Block> Allocate(uint64_t bytes, uint32_t owner, StreamHandle stream, uint64_t step);
   // For a block that was live before the first event. It may be called at any point.
-  absl::StatusOr<Block> AllocateInitial(uint64_t bytes, uint32_t owner, uint64_t stream);
+  absl::StatusOr<Block> AllocateInitial(uint64_t bytes, uint32_t owner, StreamHandle stream);
   // Takes each block once at most.
-  void Free(const Block& block, uint64_t stream, uint64_t step);
-  void Fail(uint64_t bytes, uint32_t owner, uint64_t stream, uint64_t step);
+  void Free(const Block& block, StreamHandle stream, uint64_t step);
+  void Fail(uint64_t bytes, uint32_t owner, StreamHandle stream, uint64_t step);
 
   // Says that the latest allocation stands for a block from before the recording. Only a leading run can.
   void MarkAlreadyLive();
@@ -70,7 +73,7 @@ class TraceBuilder {
   // Marks the numbers of initial blocks until Finish knows how many there are.
   static constexpr uint32_t kInitial = uint32_t{1} << 31;
 
-  uint32_t StreamIndex(uint64_t stream);
+  uint32_t StreamIndex(StreamHandle stream);
   void Add(const TraceEvent& event);
 
   EventTrace trace_;

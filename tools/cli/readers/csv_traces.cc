@@ -137,7 +137,10 @@ absl::StatusOr<Document> ReadTraceCsv(std::string_view text) {
     const std::string_view id = csv.Field(table.block);
     if (id.empty()) return csv.Error("the id is empty");
     BFC_ASSIGN_OR_RETURN(const uint64_t bytes, alloc ? csv.Number(table.size) : NumberOrZero(csv, table.size));
-    BFC_ASSIGN_OR_RETURN(const uint64_t stream, NumberOrZero(csv, table.stream));
+    TraceBuilder::StreamHandle stream;
+    if (!csv.Field(table.stream).empty()) {
+      BFC_ASSIGN_OR_RETURN(stream, csv.Number(*table.stream));
+    }
     BFC_ASSIGN_OR_RETURN(const uint64_t step, NumberOrZero(csv, step_column));
     if (alloc) {
       const uint32_t owner = builder.owners().Intern(UnguardText(csv.Text(op_column)));

@@ -29,6 +29,7 @@ struct TraceEvent {
   uint32_t owner = 0;   // Indexes EventTrace::owners.
   uint32_t stream = 0;  // Indexes EventTrace::streams.
   TraceAction action = TraceAction::kAlloc;
+  bool on_stream = true;  // False for a call with no stream, whose `stream` is 0.
 };
 
 // A request that the recorded program did not get. It is not an event.
@@ -39,6 +40,7 @@ struct TraceFailure {
   uint32_t stream = 0;
   uint64_t step = 0;
   int64_t time_ns = 0;
+  bool on_stream = true;
 };
 
 // Memory that the pool took from its backing, or gave back.

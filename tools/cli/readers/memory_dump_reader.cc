@@ -134,19 +134,48 @@ absl::Status ReadFailure(const proto::FailedRequest& request, MemoryMap& map) {
       .backing_error = CleanName(request.backing_error()),
       .during_capture = request.during_capture(),
       .end = CleanName(request.end()),
-      .end_largest_free_bytes = request.end_largest_free_bytes()};
+      .end_largest_free_bytes = request.end_largest_free_bytes(),
+      .pinned_bytes = request.pinned_bytes()};
+  return absl::OkStatus();
+}
+
+bool IsPageSize(uint64_t bytes) {
+  return std::has_single_bit(bytes) && bytes >= kMinAlignment && bytes <= kMaxMemoryBytes;
+}
+
+// The analyses divide by the page size at an address, and take each chunk to have one size of page.
+absl::Status ReadPages(const proto::MemoryDump& dump, MemoryMap& map) {
+  if (dump.page_bytes() != 0 && !IsPageSize(dump.page_bytes())) {
+    return BadInput("the MemoryDump has an impossible page size, ", dump.page_bytes());
+  }
+  map.page_bytes = dump.page_bytes();
+  if (!dump.has_small_zone()) return absl::OkStatus();
+  const uint64_t page = dump.small_page_bytes();
+  if (!IsPageSize(page) || page > map.page_bytes) {
+    return BadInput("the MemoryDump's small zone has an impossible page size, ", page, ", beside pages of ",
+                    map.page_bytes);
+  }
+  const AddressRange zone = {dump.small_zone().address(), dump.small_zone().size()};
+  if (zone.end() <= zone.address || zone.address % page != 0 || zone.bytes % page != 0) {
+    return BadInput("the MemoryDump's small zone at 0x", absl::Hex(zone.address), " is not a range of whole pages");
+  }
+  for (const MapChunk& chunk : map.chunks) {
+    for (const uint64_t edge : {zone.address, zone.end()}) {
+      if (chunk.address >= edge || chunk.end() <= edge) continue;
+      return BadInput("the MemoryDump is inconsistent: the chunk at 0x", absl::Hex(chunk.address),
+                      " is partly in the small zone");
+    }
+  }
+  map.small_zone = zone;
+  map.small_page_bytes = page;
   return absl::OkStatus();
 }
 
 absl::Status ReadHeader(const proto::MemoryDump& dump, MemoryMap& map) {
-  if (dump.page_bytes() != 0 && (!std::has_single_bit(dump.page_bytes()) || dump.page_bytes() < kMinAlignment ||
-                                 dump.page_bytes() > kMaxMemoryBytes)) {
-    return BadInput("the MemoryDump has an impossible page size, ", dump.page_bytes());
-  }
+  BFC_RETURN_IF_ERROR(ReadPages(dump, map));
   map.allocator_name = CleanName(dump.allocator_name());
   if (dump.has_limit_bytes()) map.limit_bytes = dump.limit_bytes();
   map.headroom_bytes = dump.headroom_bytes();
-  map.page_bytes = dump.page_bytes();
   map.backing = CleanName(dump.backing());
   map.growth = CleanName(dump.growth());
   map.split = CleanName(dump.split());
@@ -163,6 +192,7 @@ absl::Status ReadHeader(const proto::MemoryDump& dump, MemoryMap& map) {
   map.num_allocs = NonNegative(dump.stats().num_allocs());
   map.peak_bytes_in_use = NonNegative(dump.stats().peak_bytes_in_use());
   map.peak_pool_bytes = dump.stats().peak_pool_bytes();
+  map.page_moves = dump.stats().page_moves();
   map.largest_alloc_size = NonNegative(dump.stats().largest_alloc_size());
   return dump.has_failed_request() ? ReadFailure(dump.failed_request(), map) : absl::OkStatus();
 }

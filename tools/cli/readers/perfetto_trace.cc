@@ -71,7 +71,7 @@ class PerfettoWalker {
     if (ends) {
       const auto block = live_.extract(*id);
       if (!block) return BadInput("it ends block ", *id, ", which is not live");
-      builder_.Free(block.mapped(), stream.value_or(0), step.value_or(0));
+      builder_.Free(block.mapped(), stream, step.value_or(0));
       return absl::OkStatus();
     }
     BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> bytes, Number(args, "bytes"));
@@ -79,11 +79,10 @@ class PerfettoWalker {
     const std::string_view name = tree_.string(phase == "i" ? Find(args, "owner") : Find(event, "name"));
     const uint32_t owner = name == kPerfettoNoOwner ? 0 : builder_.owners().Intern(name);
     if (phase == "i") {
-      builder_.Fail(*bytes, owner, stream.value_or(0), step.value_or(0));
+      builder_.Fail(*bytes, owner, stream, step.value_or(0));
       return absl::OkStatus();
     }
-    BFC_ASSIGN_OR_RETURN(const TraceBuilder::Block block,
-                         builder_.Allocate(*bytes, owner, stream.value_or(0), step.value_or(0)));
+    BFC_ASSIGN_OR_RETURN(const TraceBuilder::Block block, builder_.Allocate(*bytes, owner, stream, step.value_or(0)));
     if (!live_.emplace(*id, block).second) return BadInput("it begins block ", *id, ", which is already live");
     BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> address, Number(args, "address"));
     if (address) builder_.SetAddress(block, *address);

@@ -45,4 +45,11 @@ bool UsesSeveralStreams(const EventTrace& trace) {
                      [&](const TraceEvent& event) { return event.stream != trace.events.front().stream; });
 }
 
+bool MixesStreamsWithNone(const EventTrace& trace) {
+  // The blocks from before the recording are left out, since a trace does not know their streams.
+  const auto differ = [](const TraceEvent& a, const TraceEvent& b) { return a.on_stream != b.on_stream; };
+  return std::adjacent_find(trace.events.begin() + trace.initial_events, trace.events.end(), differ) !=
+         trace.events.end();
+}
+
 }  // namespace bfc

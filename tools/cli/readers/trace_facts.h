@@ -23,6 +23,8 @@ TracePeak FindPeak(const EventTrace& trace, const std::optional<TraceFailure>& e
 std::vector<uint64_t> LiveAllocations(const EventTrace& trace, uint64_t events);
 
 bool UsesSeveralStreams(const EventTrace& trace);
+// Whether some calls are on a stream and others have none.
+bool MixesStreamsWithNone(const EventTrace& trace);
 
 }  // namespace bfc
 

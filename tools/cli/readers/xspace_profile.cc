@@ -29,7 +29,7 @@ struct ProfileEvent {
   Kind kind = Kind::kAllocation;
   bool already_live = false;
   bool backing_refused = false;
-  uint64_t stream = 0;
+  TraceBuilder::StreamHandle stream;
   uint64_t address = 0;
   uint64_t requested = 0;
   uint64_t size = 0;
@@ -71,7 +71,7 @@ absl::StatusOr<ProfileEvent> ReadEvent(const XPlaneReader& plane, const XPlaneRe
     out.limit = *available + *out.in_use + size("bytes_reserved").value_or(0);
   }
   if (!by_bfc) return out;
-  out.stream = integer(kStreamStat).value_or(0);
+  out.stream = integer(kStreamStat);
   out.already_live = integer(kAlreadyLiveStat).value_or(0) != 0;
   out.alignment = std::max(integer("alignment").value_or(0), kMinAlignment);
   if (!std::has_single_bit(out.alignment)) {
@@ -199,7 +199,8 @@ absl::StatusOr<Record> ProfileHistory::Finish(bool by_bfc) && {
   if (start > kMaxMemoryBytes || start < earlier_bytes_freed_) {
     lost_events_ = true;
   } else if (const uint64_t unseen = start - earlier_bytes_freed_; unseen != 0) {
-    BFC_RETURN_IF_ERROR(builder_.AllocateInitial(unseen, builder_.owners().Intern(kEarlierOwner), 0).status());
+    BFC_RETURN_IF_ERROR(
+        builder_.AllocateInitial(unseen, builder_.owners().Intern(kEarlierOwner), std::nullopt).status());
     caveats.push_back(FormatBytes(unseen) + " was live from before the profile to its end, and counts as one block.");
   }
   if (padded_blocks_ != 0) {

@@ -72,30 +72,62 @@ class Search {
   std::optional<uint64_t> best_;
 };
 
-absl::StatusOr<ReplayPlan> SimulatedLike(const ReplayPlan& real) {
-  ReplayPlan plan = {.options = real.options, .extra_request = real.extra_request};
-  plan.ignore_streams = real.ignore_streams || IsCudaBacking(real.options);
-  Options& options = plan.options;
-  BFC_ASSIGN_OR_RETURN(const uint64_t page_bytes, PageBytesOf(options, kGiB));
-  if (page_bytes != 0) {
-    options.page = page_bytes;
-  } else if (!options.growth) {
-    options.growth = Growth::kRegions;
-  }
-  if (options.backing.value_or(BackingKind::kSimulated) != BackingKind::kSimulated) options.headroom.reset();
-  options.backing = BackingKind::kSimulated;
-  options.device.reset();
-  options.dump_dir = "";
-  options.history = 0;
-  options.retry.reset();  // No other thread will free anything.
+// The plan without what cannot change the outcome and would cost time or leave files.
+ReplayPlan Quiet(const ReplayPlan& real) {
+  ReplayPlan plan = {.options = real.options, .extra_request = real.extra_request, .one_stream = real.one_stream};
+  plan.options.dump_dir = "";
+  plan.options.history = 0;
+  plan.options.retry.reset();  // No other thread will free anything.
   return plan;
 }
 
-absl::StatusOr<uint64_t> Resolution(const Options& options, uint64_t lowest) {
-  if (options.growth == Growth::kPaged) return *options.page;
+// The same plan on simulated memory, with the pages that its own backing gives a large pool.
+absl::StatusOr<ReplayPlan> SimulatedLike(ReplayPlan plan) {
+  Options& options = plan.options;
+  if (options.backing.value_or(BackingKind::kSimulated) == BackingKind::kSimulated) return plan;
+  plan.one_stream = plan.one_stream || IsCudaBacking(options);
+  BFC_ASSIGN_OR_RETURN(const PageSizes pages, PageSizesOf(options, std::max(kGiB, options.page.value_or(0))));
+  if (pages.main != 0) {
+    options.page = pages.main;
+  } else if (!options.growth && !options.two_ended.value_or(false)) {
+    options.growth = Growth::kRegions;
+  }
+  options.headroom.reset();
+  options.backing = BackingKind::kSimulated;
+  options.device.reset();
+  return plan;
+}
+
+// Sets the step, and raises the lowest limit to one that such a pool accepts.
+absl::Status FitToPages(const Options& options, LimitRange& range) {
+  const uint64_t lowest = std::min(range.lowest, kHighestLimit);
+  const bool always_paged = options.growth == Growth::kPaged;
   // By default a small pool is paged only if its limit is whole pages, so ask about a limit that is not.
-  BFC_ASSIGN_OR_RETURN(const uint64_t page_bytes, PageBytesOf(options, AlignDown(lowest - 1, kKiB) + kMinAlignment));
-  return page_bytes != 0 ? page_bytes : std::clamp(std::bit_floor(lowest / 256), kMinAlignment, kMiB);
+  const uint64_t probe =
+      always_paged ? std::max(lowest, options.page.value_or(2 * kMiB)) : AlignDown(lowest - 1, kKiB) + kMinAlignment;
+  BFC_ASSIGN_OR_RETURN(const PageSizes pages, PageSizesOf(options, probe));
+  range.lowest = std::max(range.lowest, pages.main);
+  range.resolution =
+      pages.smallest != 0 ? pages.smallest : std::clamp(std::bit_floor(lowest / 256), kMinAlignment, kMiB);
+  return absl::OkStatus();
+}
+
+struct Trial {
+  bool passed = false;
+  bool refused = false;  // By the backing, so the limit is not to blame.
+  uint64_t page_moves = 0;
+};
+
+absl::StatusOr<Trial> TryLimit(const EventTrace& trace, ReplayPlan plan, uint64_t limit) {
+  plan.options.limit = Size(limit);
+  const absl::StatusOr<ReplayResult> result = Replay(trace, plan);
+  // A fixed pool that the device cannot hold fails when it is made.
+  if (absl::IsResourceExhausted(result.status())) return Trial{.refused = true};
+  BFC_RETURN_IF_ERROR(result.status());
+  const uint64_t moves = result->stats.num_page_moves;
+  return Trial{.passed = !result->failure && !(plan.stop_at_page_move && moves != 0),
+               .refused = result->failure && result->failure->verdict == Verdict::kDeviceRefused,
+               .page_moves = moves};
 }
 
 }  // namespace
@@ -108,26 +140,32 @@ absl::StatusOr<FoundLimit> SearchLimits(const LimitRange& range,
 
 absl::StatusOr<FoundLimit> FindLimit(const EventTrace& trace, const ReplayPlan& plan, LimitQuery query) {
   Progress progress("Searching for the limit");
-  BFC_ASSIGN_OR_RETURN(ReplayPlan trial, SimulatedLike(plan));
+  ReplayPlan own = Quiet(plan);
+  own.stop_at_page_move = query.no_page_moves;
+  BFC_ASSIGN_OR_RETURN(const ReplayPlan simulated, SimulatedLike(own));
+  // The host picks its page size by the limit and its streams are never busy, so only it can speak for itself.
+  const bool on_host = own.options.backing == BackingKind::kHost;
   LimitRange range = {.lowest = std::max({FindPeak(trace, plan.extra_request).bytes, query.at_least, kMinAlignment}),
-                      .highest = std::min(kHighestLimit, trial.options.capacity.value_or(UINT64_MAX)),
+                      .highest = std::min(kHighestLimit, own.options.capacity.value_or(UINT64_MAX)),
                       .max_scan = kScanEvents / (trace.events.size() + kEventsPerPool)};
-  BFC_ASSIGN_OR_RETURN(range.resolution, Resolution(trial.options, std::min(range.lowest, kHighestLimit)));
+  BFC_RETURN_IF_ERROR(FitToPages(on_host ? own.options : simulated.options, range));
   if (query.quick) {
     range.max_scan /= 10;
     if (range.max_scan < 10) range.resolution = std::max(range.resolution, std::bit_floor(range.lowest / 32));
   }
+  Trial latest;
   const auto passes = [&](uint64_t limit) -> absl::StatusOr<bool> {
-    trial.options.limit = Size(limit);
-    const absl::StatusOr<ReplayResult> result = Replay(trace, trial);
-    // A fixed pool that the device cannot hold fails when it is made.
-    if (!result.ok() && !absl::IsResourceExhausted(result.status())) return result.status();
-    return result.ok() && !result->failure;
+    BFC_ASSIGN_OR_RETURN(latest, TryLimit(trace, on_host ? own : simulated, limit));
+    if (on_host && latest.refused) {
+      BFC_ASSIGN_OR_RETURN(latest, TryLimit(trace, simulated, limit));
+    }
+    return latest.passed;
   };
-  BFC_ASSIGN_OR_RETURN(const FoundLimit found, SearchLimits(range, passes, &progress));
+  BFC_ASSIGN_OR_RETURN(FoundLimit found, SearchLimits(range, passes, &progress));
   if (!found.bytes) return found;
   BFC_ASSIGN_OR_RETURN(const bool confirmed, passes(*found.bytes));
   if (!confirmed) return absl::InternalError("two replays under one limit ended differently");
+  found.page_moves = latest.page_moves;
   return found;
 }
 

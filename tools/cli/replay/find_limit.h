@@ -30,6 +30,8 @@ struct FoundLimit {
   // Every smaller limit in range was tried.
   bool exhaustive = true;
   uint64_t replays = 0;
+  // Under the limit that FindLimit found.
+  uint64_t page_moves = 0;
 };
 
 absl::StatusOr<FoundLimit> SearchLimits(const LimitRange& range,
@@ -40,10 +42,13 @@ struct LimitQuery {
   uint64_t at_least = 0;
   // Spends fewer replays on a long trace, for an answer that may be a few percent too high.
   bool quick = false;
+  // A replay passes only if it also moves no page.
+  bool no_page_moves = false;
 };
 
-// Searches from the trace's live peak up, on simulated memory that is paged like the plan's backing.
-// It replays the answer once more before giving it.
+// Searches from the trace's live peak up, changing nothing but the limit. Simulated memory that is paged
+// alike stands in for a CUDA backing, and for a host that is too small. It replays the answer once more
+// before giving it.
 absl::StatusOr<FoundLimit> FindLimit(const EventTrace& trace, const ReplayPlan& plan, LimitQuery query = {});
 
 }  // namespace bfc

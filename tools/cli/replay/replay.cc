@@ -36,8 +36,7 @@ class Replayer {
   Replayer(const EventTrace& trace, const ReplayPlan& plan)
       : trace_(trace),
         plan_(plan),
-        streams_(!plan.ignore_streams && !IsCudaBacking(plan.options) && trace.streams.size() <= kMaxStreams &&
-                 UsesSeveralStreams(trace)),
+        one_stream_(plan.one_stream || IsCudaBacking(plan.options)),
         labels_(trace.owners.begin(), trace.owners.end()),
         blocks_(trace.blocks) {}
 
@@ -65,7 +64,9 @@ class Replayer {
       result_.failure = ReplayFailure{failure.requested_bytes, failure.verdict, failure.message};
       if (!plan_.dump_path.empty()) result_.dump_status = failure.dump_to(plan_.dump_path);
     };
-    if (plan_.keep_layout) {
+    if (plan_.stop_at_page_move) {
+      hooks.on_region_released = [this](AddressRange /*range*/) { released_ = true; };
+    } else if (plan_.keep_layout) {
       hooks.on_region_gained = [this](AddressRange range) { NotePoolChange(range, true); };
       hooks.on_region_released = [this](AddressRange range) { NotePoolChange(range, false); };
     }
@@ -74,9 +75,6 @@ class Replayer {
       options.limit = Size(kLimitForHugePeaks);
     }
     BFC_ASSIGN_OR_RETURN(allocator_, BfcAllocator::Create(options, std::move(hooks)));
-    for (uint32_t stream = 0; streams_ && stream < trace_.streams.size(); ++stream) {
-      BFC_RETURN_IF_ERROR(allocator_->KeepStream(Stream::FromHandle(stream)));
-    }
     return absl::OkStatus();
   }
 
@@ -89,6 +87,8 @@ class Replayer {
     for (uint64_t& index = result_.events_done;; ++index) {
       if (plan_.extra_request && plan_.extra_request->before_event == index) BFC_RETURN_IF_ERROR(RunExtraRequest());
       if (index == end) return absl::OkStatus();
+      // A move starts with a release, so the statistics need not be read after every event.
+      if (std::exchange(released_, false) && allocator_->GetStats().num_page_moves != 0) return absl::OkStatus();
       if (progress != nullptr && index % kEventsPerProgress == 0) progress->Set(index, end);
       const TraceEvent& event = trace_.events[index];
       BFC_RETURN_IF_ERROR(Apply(event, blocks_[event.block]));
@@ -96,11 +96,12 @@ class Replayer {
   }
 
   absl::Status RunExtraRequest() {
-    // Its step and stream are not recorded, so it takes those of the event before.
-    TraceEvent event = result_.events_done == 0 ? TraceEvent() : trace_.events[result_.events_done - 1];
-    event.bytes = plan_.extra_request->bytes;
-    event.owner = plan_.extra_request->owner;
-    event.action = TraceAction::kAlloc;
+    const TraceFailure& request = *plan_.extra_request;
+    TraceEvent event = {.bytes = request.bytes,
+                        .step = request.step,
+                        .owner = request.owner,
+                        .stream = request.stream,
+                        .on_stream = request.on_stream};
     void* block = nullptr;
     const absl::Status status = Apply(event, block);
     if (result_.failure) result_.failure->is_extra_request = true;
@@ -110,14 +111,14 @@ class Replayer {
 
   absl::Status Apply(const TraceEvent& event, void*& block) {
     if (event.bytes == 0) return absl::OkStatus();
-    const Stream stream = Stream::FromHandle(event.stream);
+    const Stream stream = Stream::FromHandle(one_stream_ ? 0 : event.stream);
     if (event.action == TraceAction::kFree) {
-      return streams_ ? allocator_->Deallocate(block, stream) : allocator_->Deallocate(block);
+      return event.on_stream ? allocator_->Deallocate(block, stream) : allocator_->Deallocate(block);
     }
     last_request_ = event;
     const ScopedLabel label(labels_[event.owner], event.step);
-    BFC_ASSIGN_OR_RETURN(block,
-                         streams_ ? allocator_->Allocate(event.bytes, stream) : allocator_->Allocate(event.bytes));
+    BFC_ASSIGN_OR_RETURN(
+        block, event.on_stream ? allocator_->Allocate(event.bytes, stream) : allocator_->Allocate(event.bytes));
     return absl::OkStatus();
   }
 
@@ -137,10 +138,11 @@ class Replayer {
 
   const EventTrace& trace_;
   const ReplayPlan& plan_;
-  const bool streams_;
+  const bool one_stream_;
   const std::vector<Label> labels_;
   std::vector<void*> blocks_;
   TraceEvent last_request_;
+  bool released_ = false;
   ReplayResult result_;
   std::unique_ptr<BfcAllocator> allocator_;
 };
@@ -151,11 +153,12 @@ absl::StatusOr<ReplayResult> Replay(const EventTrace& trace, const ReplayPlan& p
   return Replayer(trace, plan).Run(progress);
 }
 
-absl::StatusOr<uint64_t> PageBytesOf(Options options, uint64_t limit) {
-  if (options.growth.value_or(Growth::kPaged) != Growth::kPaged) return 0;
+absl::StatusOr<PageSizes> PageSizesOf(Options options, uint64_t limit) {
+  if (options.growth.value_or(Growth::kPaged) != Growth::kPaged) return PageSizes();
   options.limit = Size(limit);
   BFC_ASSIGN_OR_RETURN(const std::unique_ptr<BfcAllocator> allocator, BfcAllocator::Create(Isolated(options)));
-  return allocator->RecordMemoryMap().page_bytes();
+  const proto::MemoryDump map = allocator->RecordMemoryMap();
+  return PageSizes{map.page_bytes(), map.has_small_zone() ? map.small_page_bytes() : map.page_bytes()};
 }
 
 bool IsCudaBacking(const Options& options) {
@@ -165,11 +168,6 @@ bool IsCudaBacking(const Options& options) {
 bool IsBoundless(const Options& options) {
   return !options.limit && !options.capacity && !options.headroom &&
          options.backing.value_or(BackingKind::kSimulated) == BackingKind::kSimulated;
-}
-
-void NoteMergedStreams(const EventTrace& trace, std::vector<std::string>& caveats) {
-  if (trace.streams.size() <= kMaxStreams) return;
-  caveats.push_back(absl::StrCat("The history has over ", kMaxStreams, " streams, and was replayed as one."));
 }
 
 std::string_view GrowthName(Growth growth) {

@@ -1,6 +1,7 @@
 // Runs a trace through the production allocator, up to its first failure.
 //
-// An allocator made here logs nothing and reads no environment variable, so one plan has one outcome.
+// Each call is made as the trace records it: on its stream, or with none. An allocator made here logs nothing and reads
+// no environment variable, so one plan has one outcome.
 #ifndef BFC_TOOLS_CLI_REPLAY_REPLAY_H_
 #define BFC_TOOLS_CLI_REPLAY_REPLAY_H_
 
@@ -22,8 +23,6 @@
 
 namespace bfc {
 
-// A pool polls every stream, so a history with more than this many is replayed as one.
-inline constexpr size_t kMaxStreams = 128;
 // The most that the limit option accepts.
 inline constexpr uint64_t kHighestLimit = 64 * kKiB * kTiB;
 
@@ -34,8 +33,11 @@ struct ReplayPlan {
   std::optional<TraceFailure> extra_request;
   // How many of `trace.events` to run.
   uint64_t max_events = UINT64_MAX;
-  // Always so on CUDA backings, where a trace's stream numbers are not handles.
-  bool ignore_streams = false;
+  // Makes every call that has a stream on stream 0. Always so on CUDA backings, where a trace's stream
+  // numbers are not handles.
+  bool one_stream = false;
+  // Ends the replay early, for a search that only asks whether any page moves.
+  bool stop_at_page_move = false;
   // The map at the failure, or else at the end, can go to a file and into the result.
   std::string dump_path;
   bool keep_map = false;
@@ -68,14 +70,18 @@ struct ReplayResult {
 // Running out of memory is a result, not an error.
 absl::StatusOr<ReplayResult> Replay(const EventTrace& trace, const ReplayPlan& plan, Progress* progress = nullptr);
 
-// The page size of a pool with these options and this limit, or 0 if it would not be paged.
-absl::StatusOr<uint64_t> PageBytesOf(Options options, uint64_t limit);
+// Both are 0 in a pool that is not paged.
+struct PageSizes {
+  uint64_t main = 0;
+  uint64_t smallest = 0;  // The small zone's, if there is one.
+};
+
+// Of a pool with these options and this limit.
+absl::StatusOr<PageSizes> PageSizesOf(Options options, uint64_t limit);
 
 bool IsCudaBacking(const Options& options);
 // Whether the options leave the pool with no limit but the simulator's own.
 bool IsBoundless(const Options& options);
-// Adds a sentence if the history has more than kMaxStreams.
-void NoteMergedStreams(const EventTrace& trace, std::vector<std::string>& caveats);
 std::string_view GrowthName(Growth growth);
 
 }  // namespace bfc

@@ -5,6 +5,8 @@
 #include <utility>
 
 #include "allocator/base/align.h"
+#include "allocator/base/text.h"
+#include "tools/cli/analysis/pages.h"
 #include "tools/cli/analysis/regions.h"
 #include "tools/cli/report/assets.h"
 #include "tools/cli/report/encoding.h"
@@ -133,6 +135,10 @@ Json EncodeSettings(const MapHeader& header) {
   if (!header.growth.empty()) settings.push_back("growth=" + header.growth);
   if (!header.split.empty()) settings.push_back("split=" + header.split);
   if (header.page_bytes != 0) settings.push_back("pages of " + FormatBytes(header.page_bytes));
+  if (SmallestPageBytes(header) != header.page_bytes) {
+    settings.push_back("small blocks on pages of " + FormatBytes(header.small_page_bytes));
+  }
+  if (header.page_moves != 0) settings.push_back(Counted(header.page_moves, "page move"));
   if (header.device_ordinal) settings.push_back(absl::StrCat("device ", *header.device_ordinal));
   if (header.process && header.process->rank) settings.push_back(absl::StrCat("rank ", *header.process->rank));
   return EncodeLines(settings);
