@@ -223,10 +223,10 @@ TEST_F(ExplainTest, PageMovesAreShownAndOnlyAHistoryProvesALimitWithNone) {
 }
 
 TEST_F(ExplainTest, SmallBlocksAreCountedInTheirOwnPages) {
-  Dump("oom.pb", Trace().Alloc(0, 1000).Alloc(1, MiB(64)).Alloc(2, MiB(3)).csv(),
+  Dump("oom.pb", Trace().Alloc(0, 1000).Alloc(1, MiB(64)).Alloc(2, MiB(18)).csv(),
        "growth=paged,page=16MiB,limit=80MiB");
-  EXPECT_THAT(Advice("oom.pb"), HasSubstr("raise the limit to 82MiB"));
-  EXPECT_EQ(Bfc("replay made.csv --options growth=paged,page=16MiB,limit=82MiB").status, 0);
+  EXPECT_THAT(Advice("oom.pb"), HasSubstr("raise the limit to 84MiB"));
+  EXPECT_EQ(Bfc("replay made.csv --options growth=paged,page=16MiB,limit=84MiB").status, 0);
   Dump("small.pb", Trace().Alloc(0, MiB(64)).Alloc(1, 1000).csv(), "growth=paged,page=16MiB,limit=65MiB");
   EXPECT_THAT(Advice("small.pb"), HasSubstr("next whole page: limit=66MiB"));
 }

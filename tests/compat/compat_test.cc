@@ -127,8 +127,8 @@ TEST_F(Version1Zones, TheDumpIsExplainedConvertedAndReported) {
     ExpectHas(explained, R"({"verdict": "fragmented", "pool_bytes": 102760448, "page_moves": 1})");
     EXPECT_THAT(explained.at("causes").dump(), HasSubstr("16 MiB (2 MiB for small blocks)"));
     EXPECT_THAT(explained.at("causes").dump(), HasSubstr("16 MiB is pinned"));
-    // Five large pages and a small one in use, two for the request, and one for the pin.
-    EXPECT_THAT(explained.at("advice").dump(), HasSubstr("130MiB"));
+    // Five large pages and a small one in use, 14 small ones for the request, and a large one for the pin.
+    EXPECT_THAT(explained.at("advice").dump(), HasSubstr("126MiB"));
   }
   ASSERT_EQ(Bfc("report zones.pb -o zones.html").status, 0);
   EXPECT_THAT(Read("zones.html"),

@@ -150,7 +150,7 @@ std::vector<size_t> FindObstacles(const MemoryMap& map) {
 
   Blocks best = CheapestWindow(map, regions, alignment);
   // A new region may start anywhere, so it needs room for the worst start. Pages can go at any address.
-  const uint64_t page = RequestPageBytes(map);
+  const uint64_t page = SmallestPageBytes(map);
   const uint64_t slack = page != 0 ? (page - bytes % page) % page : alignment - kMinAlignment;
   if ((map.page_bytes != 0 || map.growth == "regions") && slack <= UINT64_MAX - bytes) {
     const Releasable releasable = map.page_bytes != 0 ? ReleasablePages(map) : ReleasableRegions(map, regions);

@@ -1,8 +1,7 @@
-// The page sizes that matter to a paged pool's failed request. Its small zone may have smaller pages than the rest.
+// The page sizes that the analyses count in. A paged pool's small zone may have smaller pages than the rest.
 #ifndef BFC_TOOLS_CLI_ANALYSIS_PAGES_H_
 #define BFC_TOOLS_CLI_ANALYSIS_PAGES_H_
 
-#include <algorithm>
 #include <cstdint>
 
 #include "allocator/base/align.h"
@@ -13,16 +12,10 @@ namespace bfc {
 // What a device gives a pool that does not set the option page.
 inline constexpr uint64_t kUsualPage = 2 * kMiB;
 
-// The steps in which the pool can use its limit.
+// The steps in which the pool can use its limit, or 0 if it is not paged. A request of any size is counted
+// in these, since the pool would put it in the small zone before it failed it.
 inline uint64_t SmallestPageBytes(const MapHeader& header) {
   return header.small_zone.bytes != 0 ? header.small_page_bytes : header.page_bytes;
-}
-
-// The pages that the failed request would get. A dump does not record which sizes count as small, so this
-// repeats the rule of growth/paged_grower.cc.
-inline uint64_t RequestPageBytes(const MapHeader& header) {
-  const bool is_small = header.failure->rounded_bytes < std::min(64 * kKiB, header.page_bytes / 32);
-  return is_small ? SmallestPageBytes(header) : header.page_bytes;
 }
 
 }  // namespace bfc

@@ -23,8 +23,7 @@ uint64_t PagedLimit(const MemoryMap& map, bool streams_finished) {
   // Counting in the smallest pages keeps the sum from overflowing, however large the request.
   const uint64_t unit = paged ? SmallestPageBytes(map) : kUsualPage;
   const uint64_t request = map.failure->rounded_bytes;
-  const uint64_t request_page = paged ? RequestPageBytes(map) : unit;
-  uint64_t units = (request / request_page + (request % request_page != 0)) * (request_page / unit);
+  uint64_t units = request / unit + (request % unit != 0);
   // A map does not say where the pins are, so take the worst case, in which their pages hold no block.
   if (paged) units += map.failure->pinned_bytes / unit;
   uint64_t uncounted = 0;  // The first unit past those counted.
