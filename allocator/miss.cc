@@ -34,7 +34,8 @@ absl::StatusOr<void*> Miss::Resolve() {
     LockHolder hold(state_.lock);
     return state_.heap.lanes().may_hold_any() || (streams_.home().source() != nullptr && !state_.heap.is_united());
   };
-  if (has_more_to_see()) block = TryWithoutBlocking();
+  skips_misfits_ = !has_more_to_see();
+  if (!skips_misfits_) block = TryWithoutBlocking();
   if (IsSettled(block) || during_capture_) return block;
   block = LastResort();
   if (IsSettled(block) || during_capture_) return block;
@@ -46,6 +47,7 @@ absl::StatusOr<void*> Miss::Resolve() {
     if (streams_.AwaitableLanes(scope_).empty()) return nullptr;
   }
   state_.Detour(PoolState::kQueueing, true);
+  skips_misfits_ = true;
   const absl::Cleanup reopen = [this] { state_.Detour(PoolState::kQueueing, false); };
   return LastResort();
 }
@@ -107,8 +109,11 @@ void Miss::SeparateUnlessHome() {
 Place Miss::Find(Search search, Effort effort) {
   const Shape shape = request_.shape;
   if (search == Search::kBacked || search == Search::kCheapest || state_.heap.ends() != nullptr) SeparateUnlessHome();
-  if (search == Search::kBacked) return BackedPlace(state_, shape);
   if (search == Search::kCheapest) return CheapestPlace(state_, shape);
+  if (search == Search::kBacked) {
+    return BackedPlace(state_, shape,
+                       skips_misfits_ ? std::min(kMaxBytes, shape.size + shape.alignment - kUnit) : shape.size);
+  }
 
   const Lane own = OwnSource() != nullptr ? OwnSource()->lane : kCommonLane;
   const auto includes = [&](Lane lane) {
@@ -131,7 +136,7 @@ Place Miss::FindRun(const Reach& reach, Zone zone, Effort effort) {
   if (thorough && !takes_mixed) SeparateUnlessHome();
   const Place common = takes_mixed ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
   Place place = BestRun(heap, reach, zone, shape, common, thorough);
-  if (!place && shape.alignment != kUnit) {
+  if (!place && shape.alignment != kUnit && !skips_misfits_) {
     if (!takes_mixed) SeparateUnlessHome();
     place = AnyHole(heap, kCommonLane, zone, shape, state_.pause());
   }
@@ -172,6 +177,7 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
     BFC_ASSIGN_OR_RETURN(const bool extended,
                          Grow([&] { return grower_.Extend(request_.shape, effort == Effort::kRelease); }));
     if (!extended) return nullptr;
+    skips_misfits_ = false;  // The new region may be no larger than the block.
   }
 }
 

@@ -70,6 +70,9 @@ class Miss {
   StreamOrder::Scope scope_ = StreamOrder::Scope::kSome;
   absl::Status refusal_;
   bool during_capture_ = false;
+  // There can be millions of holes that would fit only by luck of alignment. They are not searched again
+  // if nothing has changed for this request, nor while other requests queue behind it.
+  bool skips_misfits_ = false;
 };
 
 }  // namespace bfc

@@ -38,7 +38,7 @@ TEST_F(Scan, AFailingAlignedSearchPauses) {
   const Shape shape = {.size = 512, .alignment = 1024};
   EXPECT_FALSE(BestHole(heap_, kCommonLane, kMainZone, shape));
   EXPECT_FALSE(AnyHole(heap_, kCommonLane, kMainZone, shape, [this] { ++pauses_; }));
-  EXPECT_GE(pauses_, kHoles / 100);
+  EXPECT_GE(pauses_, kHoles / 200);
 }
 
 TEST_F(Scan, TheSearchForAnInteriorPointerPauses) {

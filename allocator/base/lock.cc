@@ -62,7 +62,8 @@ void Lock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   Release();
   const Clock::time_point end = Clock::now() + kLongestWait;
   while (waiters_.load(std::memory_order_relaxed) != 0 && Clock::now() < end) Spin(nanoseconds(100));
-  AcquireFairly();
+  // They have had their turn. Waiting politely behind a busy thread would make the long job far longer.
+  if (!TryAcquireEagerly()) Acquire();
 }
 
 void Lock::AcquireContended() {
@@ -78,7 +79,10 @@ void Lock::AcquireContended() {
     Spin(delay);
     acquired = TryAcquireIfIdle();
   }
-  if (!acquired && is_lone) acquired = TryAcquireEagerly();
+  // Long enough to outlast an interrupt on the holder's core, which is shorter than the shortest nap.
+  for (const Clock::time_point end = Clock::now() + kTurn / 2; !acquired && is_lone && Clock::now() < end;) {
+    acquired = TryAcquireEagerly();
+  }
   for (bool starving = false; !acquired; starving = true) {
     if (starving) starving_.store(true, std::memory_order_relaxed);
     std::this_thread::sleep_for(std::min(kTurn * waiters_.load(std::memory_order_relaxed), kLongestNap));

@@ -16,7 +16,7 @@ namespace bfc {
 // Lets go of the heap's lock for a moment, if another thread wants it.
 using Pause = absl::FunctionRef<void()>;
 
-inline constexpr uint64_t kHolesPerPause = 64;
+inline constexpr uint64_t kHolesPerPause = 128;
 
 // Visits the holes of at least `size` in the order of best fit, until `visit` returns false.
 template <typename Visit>

@@ -16,12 +16,12 @@ std::array<Zone, kZones> ZonesFor(const Heap& heap, Shape shape) {
 
 }  // namespace
 
-Place BackedPlace(const PoolMemory& memory, Shape shape) {
+Place BackedPlace(const PoolMemory& memory, Shape shape, uint64_t least_hole) {
   const Heap& heap = memory.heap;
   Place found;
   for (const Zone zone : ZonesFor(heap, shape)) {
     if (found) break;
-    ScanUpFrom(heap, heap.bins(kCommonLane, zone), shape.size, memory.pause(), [&](ChunkRef ref) {
+    ScanUpFrom(heap, heap.bins(kCommonLane, zone), least_hole, memory.pause(), [&](ChunkRef ref) {
       const Chunk& hole = heap.chunks()[ref];
       memory.pages.ForEachRun({hole.address, hole.size}, true, [&](AddressRange run) {
         const uint64_t address = AlignUp(run.address, shape.alignment);
@@ -58,7 +58,12 @@ Place CheapestPlace(const PoolMemory& memory, Shape shape) {
     best = {};
     best_cost = UINT64_MAX;
     for (const Zone zone : ZonesFor(heap, shape)) {
-      if (best_cost != 0) ScanUpFrom(heap, heap.bins(kCommonLane, zone), shape.size, pause, consider);
+      const Bins& bins = heap.bins(kCommonLane, zone);
+      const ChunkRef any = bins.Last(heap.chunks());
+      if (any == kNoChunk || best_cost == 0) continue;
+      // A hole of less than a page shares its pages with its neighbours, so it is backed.
+      const uint64_t page = memory.pages.PageBytesAt(heap.chunks()[any].address);
+      ScanUpFrom(heap, bins, std::max(shape.size, page), pause, consider);
     }
   };
 

@@ -9,10 +9,10 @@
 
 namespace bfc {
 
-// The best fit among the places that need no new page.
-Place BackedPlace(const PoolMemory& memory, Shape shape);
+// The best fit among the places that need no new page, in holes of at least `least_hole`.
+Place BackedPlace(const PoolMemory& memory, Shape shape, uint64_t least_hole);
 
-// The place that adds least to the memory that cannot be released.
+// The place that adds least to the memory that cannot be released, if BackedPlace has found none.
 Place CheapestPlace(const PoolMemory& memory, Shape shape);
 
 }  // namespace bfc
