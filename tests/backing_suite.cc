@@ -45,7 +45,7 @@ TEST_P(BackingSuite, PlacesEveryBlockWhereTheReferenceDoes) {
       void* first = Must(allocator->Allocate(kMiB));
       reference.AddRegion({AddressOf(first), 512 * kMiB});
       const proto::MemoryDump map = allocator->RecordMemoryMap();
-      reference.AddSmallZone({map.small_zone().address(), map.small_zone().size()}, map.page_bytes() / 32);
+      reference.AddSmallZone({map.small_zone().address(), map.small_zone().size()}, map.page_bytes() / 8);
       ASSERT_OK(allocator->Deallocate(first));
     }
     const auto follow_changes = [&] {

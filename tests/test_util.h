@@ -19,7 +19,7 @@
 namespace bfc {
 
 // On pages of 2 MiB or more, a paged pool keeps smaller blocks than this apart from the rest.
-inline constexpr uint64_t kLeastLargeBlock = 64 * kKiB;
+inline constexpr uint64_t kLeastLargeBlock = 256 * kKiB;
 
 // An error ends the test, by an exception that googletest reports.
 template <typename T>

@@ -108,8 +108,8 @@ class PagedGrower final : public Grower {
  private:
   void Removed(AddressRange reservation) override { memory_.pages.RemoveReservation(reservation.address); }
 
-  // Larger blocks in the zone would waste more of its pages than they save of the main zone's.
-  uint64_t SmallBlockLimit() const { return std::min(64 * kKiB, page_ / 32); }
+  // A higher limit leaves the main zone less fragmented, but each zone then needs room for its own peak.
+  uint64_t SmallBlockLimit() const { return std::min(256 * kKiB, page_ / 8); }
 
   void ReleaseSpares() {
     zones_[kMainZone]->ReleaseSpares();

@@ -27,7 +27,7 @@ CheckedPool::CheckedPool(const Options& options, ModelDevice::Traits traits, boo
   device_->on_space = [this](AddressRange range, bool added) {
     // A paged pool that has a small zone reserves it second, as it is made.
     if (++spaces_changed_ == 2 && allocator_ == nullptr && added) {
-      return reference_.AddSmallZone(range, device_->page_bytes() / 32);
+      return reference_.AddSmallZone(range, device_->page_bytes() / 8);
     }
     if (added) reference_.AddRegion(last_region_ = range);
     REQUIRE(added || reference_.RemoveRegion(range) || allocator_ == nullptr);
