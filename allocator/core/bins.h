@@ -85,11 +85,28 @@ class Bins {
 
   static constexpr uint8_t kLongestChain = 8;
 
-  // A double's exponent and leading mantissa bits are the bin, in fewer cycles than counting zeros.
-  static uint64_t BinOf(uint64_t size) {
-    constexpr int kShift = 52 - kMantissaBits;
-    constexpr uint64_t kFirst = std::bit_cast<uint64_t>(static_cast<double>(kUnit)) >> kShift;
-    return (std::bit_cast<uint64_t>(static_cast<double>(static_cast<int64_t>(size))) >> kShift) - kFirst;
+  // The number of leading zeros or, on an x86 that lacks LZCNT and so runs it as BSR, that number ^ 63.
+  // GCC would use BSR itself, which is several times slower on AMD, and every call waits for the result.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE static uint64_t RawLeadingZeros(uint64_t value) {
+#if defined(__x86_64__)
+    uint64_t zeros;
+    asm("lzcntq %1, %0" : "=r"(zeros) : "r"(value) : "cc");
+    return zeros;
+#else
+    return std::countl_zero(value);
+#endif
+  }
+
+  // Like a float: the size's exponent, and then the bits that follow its leading one. kUnit is in bin 0.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t BinOf(uint64_t size) const {
+    constexpr uint64_t kMostZeros = std::countl_zero(kUnit);
+    uint64_t zeros = RawLeadingZeros(size);
+    if (ABSL_PREDICT_FALSE(lacks_lzcnt_)) {
+      zeros ^= 63;
+      asm volatile("");  // Keeps this a branch, which the result then need not wait for.
+    }
+    // The leading one stays in, and adds one to the exponent.
+    return (size << zeros >> (63 - kMantissaBits)) + ((kMostZeros - 1 - zeros) << kMantissaBits);
   }
 
   static bool IsAlone(const Chunk::Hole& hole) { return (hole.left | hole.right | hole.parent) == kNoChunk; }
@@ -154,6 +171,7 @@ class Bins {
   void RotateUp(Chunks chunks, ChunkRef ref);
   ChunkRef LastBelow(Chunks chunks, uint32_t bin) const;
 
+  bool lacks_lzcnt_ = RawLeadingZeros(1) == 0;
   mutable uint64_t occupied_words_ = 0;         // Bit w: occupied_[w] may be other than 0. Searches clear it.
   std::array<uint64_t, kWords> occupied_ = {};  // Bit b: roots_[b] is not kNoChunk.
   std::array<ChunkRef, kWords * 64> roots_ = {};
