@@ -19,9 +19,9 @@ namespace bfc {
 namespace {
 
 // Out of line, so that the hot path has no handler to set up.
-ABSL_ATTRIBUTE_NOINLINE absl::StatusOr<void*> AllocateOutOfLine(Pool& pool, const Ask& ask) {
+ABSL_ATTRIBUTE_NOINLINE absl::StatusOr<void*> AllocateOutOfLine(Pool& pool, Ask ask) {
   if (!ask.upper) {
-    void* const block = ask.stream ? pool.TryAllocate(ask.bytes, ask.alignment, *ask.stream)
+    void* const block = ask.stream ? pool.TryAllocate(ask.bytes, ask.alignment, *ask.stream, ask.has_missed)
                                    : pool.TryAllocate(ask.bytes, ask.alignment);
     if (block != nullptr) return block;
   }

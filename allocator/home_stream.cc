@@ -6,10 +6,10 @@ namespace {
 // Long enough that streams which take turns leave the heap divided, and short against a training step.
 constexpr uint64_t kRunToUnite = 64;
 // The work that one request does towards a change of home.
-constexpr uint64_t kRecordsPerRequest = 8;
-constexpr uint64_t kHolesPerRequest = 16;
+constexpr uint64_t kSeparationsPerRequest = 4;
+constexpr uint64_t kRejoinsPerRequest = 16;
 // A few microseconds' worth.
-constexpr uint64_t kRecordsPerSlice = 128;
+constexpr uint64_t kHolesPerSlice = 64;
 
 }  // namespace
 
@@ -22,7 +22,7 @@ void HomeStream::Review(Source* source) {
   const bool has_run = source != nullptr && run_ >= kRunToUnite && MayBeHome(*source);
   if (!Is(source)) {
     Divide();
-    if (has_run && !heap.SeparateSome(kRecordsPerRequest)) return;
+    if (has_run && !heap.SeparateSome(kSeparationsPerRequest)) return;
     if (heap.home().bytes() != 0) return;
     if (has_run || source_ != nullptr) SetHome(has_run ? source : nullptr);
   }
@@ -52,7 +52,7 @@ void HomeStream::Divide() {
 void HomeStream::Reunite() {
   if (source_ == nullptr || source_->forgotten) return;
   state_.heap.SetUnited(true);
-  Publish(state_.heap.RejoinSome(kHolesPerRequest));
+  Publish(state_.heap.RejoinSome(kRejoinsPerRequest));
 }
 
 void HomeStream::Publish(bool is_whole) {
@@ -65,12 +65,12 @@ void HomeStream::Publish(bool is_whole) {
 void HomeStream::SeparateSome() {
   Heap& heap = state_.heap;
   if (source_ == nullptr || heap.is_united()) return;
-  if (heap.SeparateSome(kRecordsPerSlice) && heap.home().bytes() == 0) SetHome(nullptr);
+  if (heap.SeparateSome(kHolesPerSlice) && heap.home().bytes() == 0) SetHome(nullptr);
 }
 
 bool HomeStream::SeparateAll() {
   for (Heap& heap = state_.heap; source_ != nullptr; state_.pause()()) {
-    if (!heap.SeparateSome(kRecordsPerSlice)) return false;
+    if (!heap.SeparateSome(kHolesPerSlice)) return false;
     if (heap.home().bytes() == 0) SetHome(nullptr);
   }
   return true;

@@ -26,12 +26,14 @@ class HomeStream {
   Source* source() const { return source_; }
   bool Is(const Source* source) const { return source != nullptr && source == source_; }
 
-  // Call before a request is placed. `key` is empty for no stream, and `source` is null if there is none yet.
+  // Call once before a request is placed. `key` is empty for no stream, and `source` is null if there is none yet.
   void NoteRequest(std::optional<StreamKey> key, Source* source) {
+    // The quick paths serve some of these without a call. Placement must not depend on which.
+    if (key ? source != nullptr && source == state_.whole_home : source_ == nullptr) return;
     const StreamKey requester = key.value_or(kNoStream);
     run_ = requester == requester_ ? run_ + 1 : 1;
     requester_ = requester;
-    if (source != state_.whole_home || source == nullptr) Review(source);
+    Review(source);
   }
   // Call before a free goes into the lane of this source alone.
   void NoteFree(Source& source) {
@@ -68,7 +70,7 @@ class HomeStream {
   const uint64_t legacy_handles_;
   Source* source_ = nullptr;
   bool frozen_ = false;
-  std::optional<StreamKey> requester_;  // Who made the latest request that left the inline path.
+  std::optional<StreamKey> requester_;  // Who made the latest request that counted.
   uint64_t run_ = 0;                    // How many such requests they have made in a row.
 };
 

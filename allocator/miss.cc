@@ -30,11 +30,13 @@ absl::StatusOr<void*> Miss::Resolve() {
   if (IsSettled(block)) return block;
 
   scope_ = StreamOrder::Scope::kAll;
-  const auto has_more_to_see = [this] {
+  {
     LockHolder hold(state_.lock);
-    return state_.heap.lanes().may_hold_any() || (streams_.home().source() != nullptr && !state_.heap.is_united());
-  };
-  skips_misfits_ = !has_more_to_see();
+    // Before the poll, which can then retire those of the mixed frees that are over.
+    SeparateUnlessHome();
+    skips_misfits_ =
+        !state_.heap.lanes().may_hold_any() && (state_.heap.is_united() || state_.heap.home().bytes() == 0);
+  }
   if (!skips_misfits_) block = TryWithoutBlocking();
   if (IsSettled(block) || during_capture_) return block;
   block = LastResort();
@@ -92,9 +94,9 @@ absl::StatusOr<void*> Miss::LastResort() {
 }
 
 // The lanes from whose holes the search starts.
-std::vector<Lane> Miss::LanesFor(Search search) {
+std::vector<Lane> Miss::LanesFor(Search search, StreamOrder::Scope scope) {
   std::vector<Lane> lanes;
-  if (search != Search::kOwn && MayBorrow()) lanes = streams_.AwaitableLanes(scope_);
+  if (search != Search::kOwn && MayBorrow()) lanes = streams_.AwaitableLanes(scope);
   if (const Source* own = OwnSource(); own != nullptr && !std::ranges::binary_search(lanes, own->lane)) {
     lanes.insert(std::ranges::lower_bound(lanes, own->lane), own->lane);
   }
@@ -108,19 +110,16 @@ void Miss::SeparateUnlessHome() {
 
 Place Miss::Find(Search search, Effort effort) {
   const Shape shape = request_.shape;
-  if (search == Search::kBacked || search == Search::kCheapest || state_.heap.ends() != nullptr) SeparateUnlessHome();
-  if (search == Search::kCheapest) return CheapestPlace(state_, shape);
-  if (search == Search::kBacked) {
-    return BackedPlace(state_, shape,
-                       skips_misfits_ ? std::min(kMaxBytes, shape.size + shape.alignment - kUnit) : shape.size);
-  }
+  if (search == Search::kCheapest || state_.heap.ends() != nullptr) SeparateUnlessHome();
+  if (search == Search::kCheapest) return CheapestPlace(state_, shape, grower_.pins().Covered());
+  if (search == Search::kBacked) return FindBacked(/*takes_pending=*/streams_.home().Is(OwnSource()));
+  if (search == Search::kPending) return FindPending();
 
   const Lane own = OwnSource() != nullptr ? OwnSource()->lane : kCommonLane;
   const auto includes = [&](Lane lane) {
     return lane != kCommonLane && (lane == own || (search == Search::kBorrow && !state_.sources.WaitsForGraph(lane)));
   };
-  const Reach reach = {includes, LanesFor(search)};
-  if (search == Search::kPending) return FindPendingHole(reach.lanes);
+  const Reach reach = {includes, LanesFor(search, scope_)};
   if (search == Search::kBorrow && reach.lanes.size() == (own != kCommonLane ? 1 : 0)) return {};
   const Zone zone = state_.heap.ZoneFor(shape.size);
   const Place place = FindRun(reach, zone, effort);
@@ -133,7 +132,6 @@ Place Miss::FindRun(const Reach& reach, Zone zone, Effort effort) {
   const Shape shape = request_.shape;
   const bool thorough = scope_ == StreamOrder::Scope::kAll;
   const bool takes_mixed = reach.includes(heap.home().lane());
-  if (thorough && !takes_mixed) SeparateUnlessHome();
   const Place common = takes_mixed ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
   Place place = BestRun(heap, reach, zone, shape, common, thorough);
   if (!place && shape.alignment != kUnit && !skips_misfits_) {
@@ -143,16 +141,27 @@ Place Miss::FindRun(const Reach& reach, Zone zone, Effort effort) {
   return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, reach, shape);
 }
 
-Place Miss::FindPendingHole(const std::vector<Lane>& lanes) const {
-  const Chunks chunks = state_.heap.chunks();
+Place Miss::FindBacked(bool takes_pending) const {
+  const Shape shape = request_.shape;
+  const uint64_t least_hole = skips_misfits_ ? std::min(kMaxBytes, shape.size + shape.alignment - kUnit) : shape.size;
+  return BackedPlace(state_, shape, least_hole, takes_pending);
+}
+
+Place Miss::FindPending() {
+  const Heap& heap = state_.heap;
   Place best;
-  for (const Lane lane : lanes) {
-    for (const Zone zone : {kMainZone, kSmallZone}) {
-      const Place place = BestHole(state_.heap, lane, zone, request_.shape);
-      if (place && (!best || chunks[place.first].size < chunks[best.first].size)) best = place;
+  // A look at every lane costs far less than the page move that would come next.
+  for (const StreamOrder::Scope scope : {StreamOrder::Scope::kSome, StreamOrder::Scope::kAll}) {
+    for (const Lane lane : LanesFor(Search::kPending, scope)) {
+      for (const Zone zone : {kMainZone, kSmallZone}) {
+        const Place place = BestHole(heap, lane, zone, request_.shape);
+        if (place && (!best || heap.chunks()[place.first].size < heap.chunks()[best.first].size)) best = place;
+      }
     }
+    if (best) return best;
   }
-  return best;
+  const bool may_borrow_mixed = MayBorrow() && heap.home().bytes() != 0 && !streams_.home().Is(OwnSource());
+  return may_borrow_mixed ? FindBacked(/*takes_pending=*/true) : Place();
 }
 
 absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {

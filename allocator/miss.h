@@ -53,10 +53,11 @@ class Miss {
   bool MayBorrow() const { return request_.stream && !request_.in_capture(); }
   // These need the allocation lock. A search may let other threads have it on the way.
   Source* OwnSource() const { return request_.stream ? state_.sources.Find(request_.key) : nullptr; }
-  std::vector<Lane> LanesFor(Search search);
+  std::vector<Lane> LanesFor(Search search, StreamOrder::Scope scope);
   Place Find(Search search, Effort effort);
   Place FindRun(const Reach& reach, Zone zone, Effort effort);
-  Place FindPendingHole(const std::vector<Lane>& lanes) const;
+  Place FindBacked(bool takes_pending) const;
+  Place FindPending();
   void SeparateUnlessHome();
   void* Commit(Place claimed);
   // Makes a call to the Grower, and traces it. Turns a refusal into false, and remembers it.

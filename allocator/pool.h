@@ -73,7 +73,8 @@ class Pool {
 
   void* TryAllocate(uint64_t bytes, uint64_t alignment);
   bool TryFree(void* block);
-  void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream);
+  // Sets `has_missed` if it has looked for a place in vain. Pass that on to the full form.
+  void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream, bool& has_missed);
   bool TryFree(void* block, Stream stream);
 
   absl::StatusOr<void*> Allocate(const Ask& ask);

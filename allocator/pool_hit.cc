@@ -60,7 +60,7 @@ bool Pool::TryFree(void* block) {
   return freed;
 }
 
-void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) try {
+void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream, bool& has_missed) try {
   if (!IsUsual(bytes, alignment)) return nullptr;
   const Owner owner = CurrentOwner();
   if (IsHomeByHandle(stream)) {
@@ -76,6 +76,7 @@ void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream) try {
   if (state_.whole_home != nullptr && state_.whole_home->key == key) {
     if (void* const block = TryTakeAtHome<kOutOfLine>(bytes, owner, stream)) return block;
   }
+  has_missed = true;
   return TakeReadyPlace(
       {.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
 } catch (const std::bad_alloc&) {
@@ -141,7 +142,7 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
   if (ask.stream) {
     BFC_ASSIGN_OR_RETURN(request.key, streams_.fencer().Identify(*ask.stream));
   }
-  BFC_ASSIGN_OR_RETURN(void* const block, TakeOrServe(request));
+  BFC_ASSIGN_OR_RETURN(void* const block, ask.has_missed ? Serve(request) : TakeOrServe(request));
   if (debugger_) debugger_->Guard(reinterpret_cast<uint64_t>(block));
   if (config_.poisons) Unpoison(reinterpret_cast<uint64_t>(block), ask.bytes);
   return block;

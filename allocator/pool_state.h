@@ -30,6 +30,7 @@ struct Ask {
   const void* caller = nullptr;  // Where a call stack starts.
   std::optional<Stream> stream;
   bool upper = false;
+  bool has_missed = false;  // Pool::TryAllocate has looked for a place already.
 };
 
 struct Request {

@@ -6,6 +6,7 @@
 #include <cstring>
 #include <new>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "allocator/base/align.h"
@@ -50,7 +51,6 @@ uint64_t FreeBytes(const PoolState& state) {
 // Needs the allocation lock, and lets other threads have it on the way, so it comes before any counter is read.
 uint64_t LargestFreeBlock(const PoolState& state) {
   const Heap& heap = state.heap;
-  const Ends* const ends = heap.ends();
   uint64_t largest = 0;
   uint64_t unseen = FreeBytes(state);
   const auto measure = [&](HomeFrees::Part part) {
@@ -61,17 +61,18 @@ uint64_t LargestFreeBlock(const PoolState& state) {
     });
     return true;
   };
-  const auto scan = [&](const Bins& bins) {
-    ScanDown(heap, bins, state.pause(), [&](ChunkRef ref) {
+  // Often all that is free is at the zones' unused ends, and then no pending hole need be looked at.
+  for (size_t set = 0; set < heap.common_sets(); ++set) {
+    const ChunkRef last = heap.CommonSet(set).Last(heap.chunks());
+    if (last != kNoChunk) heap.home().ForEachPart(heap.chunks(), heap.chunks()[last], measure);
+  }
+  for (size_t set = 0; set < heap.common_sets(); ++set) {
+    bool is_last = true;
+    ScanDown(heap, heap.CommonSet(set), state.pause(), [&](ChunkRef ref) {
       if (std::min(heap.chunks()[ref].size, unseen) <= largest) return false;
-      heap.home().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
+      if (!std::exchange(is_last, false)) heap.home().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
       return true;
     });
-  };
-  for (const Zone zone : {kMainZone, kSmallZone}) scan(heap.bins(kCommonLane, zone));
-  if (ends != nullptr) {
-    scan(ends->gap);
-    scan(ends->upper);
   }
   return std::min(largest, FreeBytes(state));
 }

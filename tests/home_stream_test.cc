@@ -91,6 +91,41 @@ TEST(Watching, NeverChangesTheOutcome) {
   }
 }
 
+// The path that a request takes must not count towards who becomes the home stream.
+TEST(Watching, ChangesNoAddressOnSeveralStreams) {
+  const auto addresses = [](const std::string& options, uint32_t seed, bool by_request) {
+    const auto allocator = MakeQuiet("backing=simulated,limit=64MiB," + options);
+    std::mt19937 random(seed);
+    std::vector<void*> all;
+    std::vector<void*> live;
+    uintptr_t favourite = 0;
+    for (int step = 0; step < 800; ++step) {
+      if (random() % 200 == 0) favourite = random() % 3;
+      const uintptr_t handle = random() % (seed % 2 == 0 ? 2 : 100) == 0 ? random() % 3 : favourite;
+      const int on_stream = handle != 2 ? 1 : 0;
+      if (live.empty() || random() % 100 < 52) {
+        const bfc_request request = {sizeof(request), 1 + random() % (4 * kMiB), 0, PointerTo(handle), on_stream, 1};
+        all.push_back(by_request       ? bfc_allocate_request(allocator->handle(), &request)
+                      : on_stream != 0 ? bfc_try_allocate_async(allocator->handle(), request.bytes, 0, request.stream)
+                                       : bfc_try_allocate(allocator->handle(), request.bytes, 0));
+        if (all.back() != nullptr) live.push_back(all.back());
+        continue;
+      }
+      std::swap(live[random() % live.size()], live.back());
+      EXPECT_OK(on_stream != 0 ? allocator->Deallocate(live.back(), Stream::FromHandle(handle))
+                               : allocator->Deallocate(live.back()));
+      live.pop_back();
+    }
+    return all;
+  };
+  for (uint32_t seed = 0; seed < 40; ++seed) {
+    const std::string growth = seed < 20 ? "growth=fixed" : "growth=paged";
+    const std::vector<void*> usual = addresses(growth, seed, /*by_request=*/false);
+    ASSERT_EQ(addresses(growth, seed, /*by_request=*/true), usual) << seed;
+    ASSERT_EQ(addresses(growth + ",stacks=3MiB", seed, /*by_request=*/false), usual) << seed;
+  }
+}
+
 class Home : public testing::Test {
  protected:
   std::unique_ptr<BfcAllocator> Make(const std::string& options) {

@@ -102,6 +102,24 @@ TEST_P(AtTheLimit, NoPageMovesWhileABackedHoleFits) {
   EXPECT_EQ(allocator_->GetStats().num_page_moves, 0);
 }
 
+TEST(PageMoves, NoneWhileAnyOfManyStreamsHasAHoleThatFits) {
+  const auto allocator = MakePaged("limit=256MiB");
+  std::vector<void*> idle;
+  std::vector<void*> pending;
+  const auto take_apart = [&](uint64_t bytes) {
+    void* const block = Must(allocator->Allocate(bytes));
+    Must(allocator->Allocate(bytes == kPage ? kPage : kLeastLargeBlock));
+    return block;
+  };
+  for (int i = 0; i < 8; ++i) idle.push_back(take_apart(kPage));
+  for (int i = 0; i < 100; ++i) pending.push_back(take_apart(i == 90 ? 8 * kMiB : kLeastLargeBlock));
+  Must(allocator->Allocate(256 * kMiB - allocator->GetStats().bytes_in_use));
+  for (void* block : idle) ASSERT_OK(allocator->Deallocate(block));
+  for (size_t i = 0; i < pending.size(); ++i) ASSERT_OK(allocator->Deallocate(pending[i], Stream::FromHandle(i + 1)));
+  EXPECT_EQ(Must(allocator->Allocate(8 * kMiB, Stream())), pending[90]);
+  EXPECT_EQ(allocator->GetStats().num_page_moves, 0);
+}
+
 TEST(PageMoves, AreCountedInTheStatisticsAndTheDump) {
   const auto allocator = MakePaged("limit=64MiB");
   void* const first = Must(allocator->Allocate(30 * kMiB));
@@ -136,6 +154,17 @@ TEST(Pins, KeepPagesInPlaceUntilTheLastUnpin) {
   EXPECT_EQ(Must(allocator->Trim()), 0);
   ASSERT_EQ(bfc_unpin_pages(allocator->handle(), block), 0);
   EXPECT_OK(allocator->Allocate(42 * kMiB).status());
+}
+
+TEST(Pins, ARequestBuildsOnPinnedPagesBeforeItFails) {
+  const auto allocator = MakePaged("limit=40MiB");
+  std::vector<void*> blocks;
+  for (const uint64_t size : {14, 2, 12, 4, 2}) blocks.push_back(Must(allocator->Allocate(size * kMiB)));
+  ASSERT_OK(allocator->PinPages(blocks[2]));
+  for (const int index : {0, 2, 3}) ASSERT_OK(allocator->Deallocate(blocks[index]));
+  Must(allocator->Trim());
+  Must(allocator->Allocate(22 * kMiB));
+  EXPECT_EQ(Must(allocator->Allocate(14 * kMiB)), blocks[2]);
 }
 
 TEST(Pins, HoldOnlyTheirOwnPagesOrRegion) {

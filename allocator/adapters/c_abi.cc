@@ -28,8 +28,11 @@ ABSL_ATTRIBUTE_NOINLINE void* AllocateOutOfLine(bfc_allocator* allocator, size_t
 
 ABSL_ATTRIBUTE_NOINLINE void* AllocateOutOfLine(bfc_allocator* allocator, size_t bytes, size_t alignment, Stream stream,
                                                 bool may_fail, const void* caller) {
-  void* const block = allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment, stream) : nullptr;
-  return block != nullptr ? block : AllocateInFull(allocator, {bytes, alignment, may_fail, caller, stream});
+  bool has_missed = false;
+  void* const block =
+      allocator != nullptr ? ToPool(allocator)->TryAllocate(bytes, alignment, stream, has_missed) : nullptr;
+  if (block != nullptr) return block;
+  return AllocateInFull(allocator, {bytes, alignment, may_fail, caller, stream, /*upper=*/false, has_missed});
 }
 
 // This and AllocateOn are always inlined, so the return address is the exported function's.

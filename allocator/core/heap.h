@@ -72,6 +72,13 @@ class Heap {
   Chunks chunks() const { return records_.chunks(); }
   const Bins& bins(Lane lane, Zone zone) const { return lane == kCommonLane ? common_[zone] : lanes_[lane].bins[zone]; }
 
+  // The bins that hold common holes: each zone's or, in a two-ended heap, each end's and the gap's.
+  size_t common_sets() const { return ends_ != nullptr ? 3 : kZones; }
+  const Bins& CommonSet(size_t index) const {
+    if (ends_ == nullptr || index == 0) return common_[index];
+    return index == 1 ? ends_->gap : ends_->upper;
+  }
+
   // Where a block of this size belongs, and where an address lies.
   Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kMainZone; }
   Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kMainZone; }
@@ -210,8 +217,8 @@ class Heap {
   // Moves what is pending in a common hole to the home lane's own holes. These return false if the
   // host has no memory to finish.
   [[nodiscard]] bool Separate(ChunkRef hole);
-  // The same for the mixed holes among the next so many records, in turn.
-  [[nodiscard]] bool SeparateSome(uint64_t records);
+  // The same for the mixed holes among the next so many common holes, in turn.
+  [[nodiscard]] bool SeparateSome(uint64_t holes);
   // The reverse, for up to `holes` of the home lane's. Returns whether that lane has none left.
   bool RejoinSome(uint64_t holes);
 
@@ -231,6 +238,13 @@ class Heap {
  private:
   // Claim may cut a hole twice, and a span each time.
   static constexpr uint64_t kMostRecordsPerCall = 4;
+
+  // A hole of one set of common bins, which may have gone since. A size of 0 is the set's first.
+  struct Cursor {
+    size_t set = 0;
+    uint64_t size = 0;
+    uint64_t address = 0;
+  };
 
   bool AddRecords();
   Bins& BinsOf(const Chunk& hole);
@@ -348,11 +362,11 @@ class Heap {
   uint64_t small_bytes_ = 0;
   HomeFrees home_;
   bool is_united_ = false;
-  ChunkRef separated_to_ = kNoChunk;  // Where SeparateSome goes on.
   std::array<Bins, kZones> common_;
   Lanes lanes_;
   std::vector<ChunkRef> regions_;
   std::unique_ptr<Ends> ends_;
+  Cursor separate_next_;
 };
 
 }  // namespace bfc

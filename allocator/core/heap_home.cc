@@ -33,13 +33,15 @@ bool Heap::Separate(ChunkRef hole) {
   return true;
 }
 
-bool Heap::SeparateSome(uint64_t records) {
-  for (records = std::min<uint64_t>(records, records_.end_ref() / kRefStride); records != 0 && home_.bytes() != 0;
-       --records) {
-    separated_to_ += kRefStride;
-    if (separated_to_ >= records_.end_ref()) separated_to_ = kRefStride;
-    const Chunk& chunk = chunks()[separated_to_];
-    if (chunk.tag == kCommonLane && home_.IsMixed(chunk) && !Separate(separated_to_)) return false;
+bool Heap::SeparateSome(uint64_t holes) {
+  for (Cursor& cursor = separate_next_; holes != 0 && home_.bytes() != 0; --holes) {
+    const Bins& bins = CommonSet(cursor.set);
+    const ChunkRef ref =
+        cursor.size == 0 ? bins.First(chunks()) : bins.LowerBound(chunks(), cursor.size, cursor.address);
+    const ChunkRef next = ref != kNoChunk ? bins.Next(chunks(), ref) : kNoChunk;
+    cursor = next != kNoChunk ? Cursor{cursor.set, chunks()[next].size, chunks()[next].address}
+                              : Cursor{(cursor.set + 1) % common_sets()};
+    if (ref != kNoChunk && home_.IsMixed(chunks()[ref]) && !Separate(ref)) return false;
   }
   return true;
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 #include "allocator/base/align.h"
 
@@ -14,44 +15,70 @@ std::array<Zone, kZones> ZonesFor(const Heap& heap, Shape shape) {
   return {kMainZone, kSmallZone};
 }
 
+// The ranges of `sorted` that overlap `range`.
+std::span<const AddressRange> Overlapping(const std::vector<AddressRange>& sorted, AddressRange range) {
+  const auto first =
+      std::ranges::partition_point(sorted, [&](AddressRange other) { return other.end() <= range.address; });
+  return {first, std::ranges::partition_point(first, sorted.end(),
+                                              [&](AddressRange other) { return other.address < range.end(); })};
+}
+
+uint64_t Overlap(AddressRange a, AddressRange b) {
+  return Excess(std::min(a.end(), b.end()), std::max(a.address, b.address));
+}
+
 }  // namespace
 
-Place BackedPlace(const PoolMemory& memory, Shape shape, uint64_t least_hole) {
+Place BackedPlace(const PoolMemory& memory, Shape shape, uint64_t least_hole, bool takes_pending) {
+  constexpr uint64_t kMostMixedHoles = 256;
   const Heap& heap = memory.heap;
   Place found;
   for (const Zone zone : ZonesFor(heap, shape)) {
     if (found) break;
+    uint64_t mixed_holes = 0;
     ScanUpFrom(heap, heap.bins(kCommonLane, zone), least_hole, memory.pause(), [&](ChunkRef ref) {
+      const auto search = [&](HomeFrees::Part part) {
+        if (part.date != 0 || part.size < shape.size) return true;
+        memory.pages.ForEachRun({part.address, part.size}, true, [&](AddressRange run) {
+          const uint64_t address = AlignUp(run.address, shape.alignment);
+          if (!found && address + shape.size <= run.end()) found = {ref, address, shape.size};
+        });
+        return !found;
+      };
       const Chunk& hole = heap.chunks()[ref];
-      memory.pages.ForEachRun({hole.address, hole.size}, true, [&](AddressRange run) {
-        const uint64_t address = AlignUp(run.address, shape.alignment);
-        if (!found && address + shape.size <= run.end()) found = {ref, address, shape.size};
-      });
-      return !found;
+      if (takes_pending || !heap.home().IsMixed(hole)) return search({hole.address, hole.size});
+      heap.home().ForEachPart(heap.chunks(), hole, search);
+      return !found && ++mixed_holes < kMostMixedHoles;
     });
   }
   return found;
 }
 
-Place CheapestPlace(const PoolMemory& memory, Shape shape) {
+Place CheapestPlace(const PoolMemory& memory, Shape shape, const std::vector<AddressRange>& pinned) {
   const Heap& heap = memory.heap;
   Place best;
   Chunk best_hole = {};
   uint64_t best_cost = UINT64_MAX;
   const auto consider = [&](ChunkRef ref) {
-    // The pages at a hole's two ends hold live bytes already, so using them is free.
+    // The pages at a hole's two ends hold live bytes already, and pinned ones stay too, so using them is free.
     const Chunk& hole = heap.chunks()[ref];
     const AddressRange inner = memory.pages.Within({hole.address, hole.size});
-    for (const uint64_t address :
-         {AlignUp(hole.address, shape.alignment), AlignDown(hole.end() - shape.size, shape.alignment)}) {
-      if (address < hole.address || address + shape.size > hole.end()) continue;
-      const AddressRange pages = memory.pages.Around({address, shape.size});
-      const uint64_t cost = Excess(std::min(pages.end(), inner.end()), std::max(pages.address, inner.address));
-      if (cost >= best_cost) continue;
-      best = {ref, address, shape.size};
-      best_hole = hole;
-      best_cost = cost;
-    }
+    const auto try_both_ends = [&](AddressRange range) {
+      for (const uint64_t address :
+           {AlignUp(range.address, shape.alignment), AlignDown(range.end() - shape.size, shape.alignment)}) {
+        if (address < hole.address || address > hole.end() - shape.size) continue;
+        const AddressRange pages = memory.pages.Around({address, shape.size});
+        const AddressRange added = {std::max(pages.address, inner.address), Overlap(pages, inner)};
+        uint64_t cost = added.bytes;
+        for (const AddressRange& pin : Overlapping(pinned, added)) cost -= Overlap(pin, added);
+        if (cost >= best_cost) continue;
+        best = {ref, address, shape.size};
+        best_hole = hole;
+        best_cost = cost;
+      }
+    };
+    try_both_ends({hole.address, hole.size});
+    std::ranges::for_each(Overlapping(pinned, inner), try_both_ends);
     return best_cost != 0;
   };
   const auto search = [&](Pause pause) {
