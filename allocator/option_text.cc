@@ -76,11 +76,11 @@ absl::Status ResolvePathOption(const char* key, std::optional<std::string>& path
   const auto refuse = [&](const char* why) {
     return absl::InvalidArgumentError(absl::StrCat("option ", key, " cannot be ", Quoted(*path), "; ", why));
   };
-  if (IsOneOf(*path, {"", "off", "false", "0", "no", "none", "null", "disabled"})) {
+  if (IsOneOf(*path, {"", "off", "false", "0", "no", "n", "none", "null", "nil", "disable", "disabled"})) {
     path->clear();
     return absl::OkStatus();
   }
-  if (IsOneOf(*path, {"on", "true", "1", "yes", "enabled"})) {
+  if (IsOneOf(*path, {"on", "true", "1", "yes", "y", "enable", "enabled"})) {
     return refuse("it takes a path, or off. For a folder of that name, start with ./");
   }
   if (absl::StrContains(*path, '\0')) return refuse("a path has no null byte");

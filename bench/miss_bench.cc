@@ -3,6 +3,7 @@
 // Each benchmark times a small case and a large one in turn, so their ratio holds on a drifting machine.
 #include <cstdint>
 #include <random>
+#include <string>
 #include <vector>
 
 #include "bench/figures.h"
@@ -17,7 +18,10 @@ constexpr double kTargetRatio = 3;
 // Leaves `frees` pending holes that cannot merge, spread evenly over stream 0 and `streams - 1` others.
 class PendingPool {
  public:
-  PendingPool(int64_t frees, int64_t streams) : frees_(frees) {
+  PendingPool(int64_t frees, int64_t streams, bool at_limit)
+      : subject_(at_limit ? "limit=" + std::to_string(2 * frees * kHoleBytes) : ""),
+        frees_(frees),
+        at_limit_(at_limit) {
     const auto stream_of = [streams](int64_t i) -> CallStream { return i % streams * 0x100; };
     std::vector<void*> blocks(frees);
     for (int64_t i = 0; i < frees; ++i) {
@@ -28,15 +32,17 @@ class PendingPool {
     bfc_clear_stats(subject_.get());
   }
 
-  // No hole fits the block, and it is never freed, so each call has to grow the pool.
+  // No hole fits the block, and it is never freed, so each call has to grow the pool. At the limit
+  // the block is the size of a hole instead, and each call has to borrow one.
   double TimeMiss(CallStream stream) {
     ++misses_;
-    return SecondsFor([&] { subject_.Allocate(64 << 20, stream); });
+    return SecondsFor([&] { subject_.Allocate(at_limit_ ? kHoleBytes : 64 << 20, stream); });
   }
 
   // False if the allocator has made these calls into something that is not worth timing.
   bool EveryCallMissedWithAllPending() {
     const bfc_stats stats = subject_.stats();
+    if (at_limit_) return stats.num_allocs == misses_ && stats.pending_bytes == (frees_ - misses_) * kHoleBytes;
     return stats.num_allocs == misses_ && stats.num_backing_calls >= misses_ &&
            stats.pending_bytes >= frees_ * kHoleBytes;
   }
@@ -47,12 +53,14 @@ class PendingPool {
 
   Subject subject_;
   const uint64_t frees_;
+  const bool at_limit_;
   uint64_t misses_ = 0;
 };
 
 struct Pending {
   int64_t frees;
   int64_t streams;
+  bool at_limit = false;
 };
 
 // The time is the median miss of the large case. The first miss after the frees is shown apart, as
@@ -63,15 +71,15 @@ void CompareMisses(benchmark::State& state, CallStream stream, Pending small, Pe
   std::vector<double> large_times;
   std::vector<double> first_times;
   for (auto _ : state) {
-    PendingPool small_pool(small.frees, small.streams);
-    PendingPool large_pool(large.frees, large.streams);
+    PendingPool small_pool(small.frees, small.streams, small.at_limit);
+    PendingPool large_pool(large.frees, large.streams, large.at_limit);
     std::vector<double> times;
     for (int i = 0; i < kMisses; ++i) {
       small_times.push_back(small_pool.TimeMiss(stream));
       times.push_back(large_pool.TimeMiss(stream));
     }
     if (!small_pool.EveryCallMissedWithAllPending() || !large_pool.EveryCallMissedWithAllPending()) {
-      return state.SkipWithError("a request did not grow the pool, or the frees did not stay pending");
+      return state.SkipWithError("a request did not miss, or the frees did not stay pending");
     }
     state.SetIterationTime(Median(times));
     large_times.push_back(Median(times));
@@ -94,6 +102,12 @@ void MissWithPendingFrees(benchmark::State& state, CallStream stream) {
 BENCHMARK_CAPTURE(MissWithPendingFrees, same_stream, kStreamZero)->Apply(FewIterations);
 BENCHMARK_CAPTURE(MissWithPendingFrees, other_stream, kOtherStream)->Apply(FewIterations);
 BENCHMARK_CAPTURE(MissWithPendingFrees, no_stream, kNoStream)->Apply(FewIterations);
+
+void MissAtTheLimit(benchmark::State& state) {
+  CompareMisses(state, kOtherStream, {.frees = 10'000, .streams = 1, .at_limit = true},
+                {.frees = 100'000, .streams = 1, .at_limit = true});
+}
+BENCHMARK(MissAtTheLimit)->Apply(FewIterations);
 
 // Both cases have the same few frees, so that their cost does not hide that of the streams.
 void MissWithManyStreams(benchmark::State& state, CallStream stream) {

@@ -65,7 +65,7 @@ TEST_F(OptionMistakes, TextThatOnlyResemblesOptionsIsKept) {
 
 TEST_F(OptionMistakes, OffMeansOffEvenOverTheVariable) {
   setenv("BFC_OPTIONS", "trace=logs,dump_dir=dumps", 1);
-  for (const char* word : {"off", "false", "0", "no", "None", "OFF", "null", ""}) {
+  for (const char* word : {"off", "false", "0", "no", "None", "OFF", "null", "disable", ""}) {
     EXPECT_THAT(FailureUnder(std::string("trace=") + word + ",dump_dir=" + word), Not(HasSubstr("Dump")));
   }
   EXPECT_OK(BfcAllocator::Create(Options{.trace = "off"}).status());

@@ -291,5 +291,23 @@ TEST_F(ConductTest, TextFromAFileStaysText) {
   EXPECT_EQ(Explained("t?.csv").at("owners").at(0).at("name"), name);
 }
 
+TEST_F(ReplayTest, SaysWhatALimitDoesNotCover) {
+  {
+    const auto allocator =
+        BfcAllocator::Create("backing=simulated,limit=64MiB,dump_dir=,max_logs=0,trace=" + Path("t.pb").string())
+            .value();
+    void* const pinned = allocator->Allocate(MiB(16)).value();
+    ASSERT_TRUE(allocator->Allocate(MiB(32)).ok() && allocator->PinPages(pinned).ok());
+    ASSERT_TRUE(allocator->Deallocate(pinned).ok());
+    ASSERT_FALSE(allocator->Allocate(MiB(32)).ok());
+  }
+  const Finished pins = Bfc("replay t.pb --find-limit --include-failure");
+  EXPECT_THAT(pins.out + pins.err, HasSubstr("The recorded run failed under limit=64MiB"));
+
+  Write("moves.csv", PageMoveTrace());
+  const Finished moves = Bfc("replay moves.csv --find-limit");
+  EXPECT_THAT(moves.out + moves.err, HasSubstr("for this history once"));
+}
+
 }  // namespace
 }  // namespace bfc

@@ -88,6 +88,24 @@ absl::StatusOr<std::optional<uint64_t>> FindNoMoveLimit(const EventTrace& trace,
   return found.bytes;
 }
 
+// What the answer to --find-limit does not cover.
+void QualifyLimit(const Record& record, const ReplayPlan& plan, Outcome& outcome) {
+  if (!outcome.found || !outcome.found->bytes) return;
+  const std::optional<uint64_t>& failed_under = record.map.limit_bytes;
+  if (plan.extra_request && failed_under && *outcome.found->bytes <= *failed_under &&
+      record.map.growth == GrowthName(outcome.result.growth)) {
+    outcome.caveats.push_back(absl::StrCat("The recorded run failed under limit=", ExactSize(*failed_under),
+                                           ". Unless its options or its device differed, the cause is one that a trace "
+                                           "lacks (RecordStream, pinned pages or "
+                                           "a graph), and the program needs more than that."));
+  }
+  if (outcome.found->page_moves != 0) {
+    outcome.caveats.emplace_back(
+        "The smallest limit is for this history once. Moved pages change where later blocks go, so a run that repeats "
+        "it can fail; use the limit with no page moves.");
+  }
+}
+
 absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& arguments, const Options& options) {
   const EventTrace& trace = *record.trace;
   ReplayPlan plan = {.options = options, .dump_path = arguments.dump.value_or(""), .traced = true};
@@ -107,6 +125,7 @@ absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& argumen
     BFC_ASSIGN_OR_RETURN(outcome.result, Replay(trace, plan, &progress));
   }
   BFC_ASSIGN_OR_RETURN(outcome.no_move_limit, FindNoMoveLimit(trace, plan, outcome));
+  QualifyLimit(record, plan, outcome);
   outcome.events_done = Excess(outcome.result.events_done, trace.initial_events);
   outcome.failed_before_start = outcome.result.events_done < trace.initial_events;
   const bool boundless = IsBoundless(plan.options);
