@@ -57,7 +57,7 @@ absl::Status Debugger::Check(const Block& block, AddressRange range, uint8_t val
     const auto wrong = std::find_if(seen.begin(), seen.end(), [value](uint8_t byte) { return byte != value; });
     const std::string message = Formatted("%s found a %s, at byte %d of %s", Printable(config_.name), what,
                                           address - block.place.address + (wrong - seen.begin()),
-                                          DescribeBlock(block.place.address, block.requested, IdOf(block.label)));
+                                          DescribeBlock(block.place.address, block.requested, block.label.id()));
     if (logs_++ < config_.max_logs) PrintError(message);
     damage_.Update(absl::DataLossError(message));
     return Fill(range, value);  // So that it is reported once.
@@ -94,7 +94,7 @@ absl::Status Debugger::NotLive(uint64_t address) const {
     if (address - block.place.address >= block.place.size) continue;
     return absl::InvalidArgumentError(
         Formatted("cannot free %#x: %s is already free (a double free, or a use after free)", address,
-                  DescribeBlock(block.place.address, block.requested, IdOf(block.label))));
+                  DescribeBlock(block.place.address, block.requested, block.label.id())));
   }
   return NotALiveBlock(state_, "free", address);
 }

@@ -56,7 +56,7 @@ class Debugger {
   struct Block {
     Place place;
     uint64_t requested = 0;
-    Label label;  // Held, since a block in quarantine is no longer live.
+    HeldLabel label;  // Held, since a block in quarantine is no longer live.
   };
 
   // Needs the allocation lock.

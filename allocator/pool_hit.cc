@@ -138,7 +138,7 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
                      .stream = ask.stream,
                      .may_fail = ask.may_fail};
   const uint64_t interval = state_.stack_interval.load(std::memory_order_relaxed);
-  const Label sampled = interval != 0 ? SampleStack(request.owner, ask.bytes, interval, ask.caller) : Label();
+  const HeldLabel sampled = interval != 0 ? SampleStack(request.owner, ask.bytes, interval, ask.caller) : HeldLabel();
   if (ask.stream) {
     BFC_ASSIGN_OR_RETURN(request.key, streams_.fencer().Identify(*ask.stream));
   }

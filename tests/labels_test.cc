@@ -62,20 +62,25 @@ TEST_F(Labels, MillionsOfThemStillNameTheirBlocksInLittleMemory) {
   EXPECT_LT(Bookkeeping(), 4 * kMiB);
 }
 
-TEST_F(Labels, ObjectsAreCountedAndTheirMemoryComesBack) {
+TEST_F(Labels, ThoseGivenAsTextAreCountedAndTheirMemoryComesBack) {
   const uint64_t before = Bookkeeping();
-  std::vector<Label> held(8000);
-  for (Label& label : held) label = Label(NewName() + std::string(900, 'x'));
+  std::vector<std::optional<ScopedLabel>> scopes(8000);
+  for (size_t i = 0; i < scopes.size(); ++i) {
+    const std::string name = NewName() + std::string(900, 'x');
+    i % 2 == 0 ? scopes[i].emplace(name) : scopes[i].emplace(name, i);
+  }
   EXPECT_GT(Bookkeeping(), before + 6 * kMiB);
-  held.clear();
+  while (!scopes.empty()) scopes.pop_back();
   MakeGarbage();
   EXPECT_LT(Bookkeeping(), before + 3 * kMiB);
 }
 
 TEST_F(Labels, ObjectsScopesAndTextOutlastSweeps) {
-  std::optional<Label> original("copied");
-  const Label copy = *original;
-  original.reset();
+  const std::atomic<Label> shared(Label("kept in an atomic"));
+  // The end of a scope must not take the name from the object.
+  {
+    const ScopedLabel earlier(shared.load());
+  }
   const std::string_view text = Label("text that was asked for").name();
   const ScopedLabel outer("outer");
   {
@@ -84,9 +89,9 @@ TEST_F(Labels, ObjectsScopesAndTextOutlastSweeps) {
     Must(pool_->Allocate(256));
   }
   Must(pool_->Allocate(256));
-  const ScopedLabel last(copy);
+  const ScopedLabel last(shared.load());
   Must(pool_->Allocate(256));
-  EXPECT_THAT(Owners(*pool_), ElementsAre("inner", "outer", "copied"));
+  EXPECT_THAT(Owners(*pool_), ElementsAre("inner", "outer", "kept in an atomic"));
   EXPECT_EQ(text, "text that was asked for");
 }
 

@@ -52,8 +52,6 @@
   X(describe_options, std::string, DescribeOptions, (), ())                                                          \
   X(verdict_name, std::string_view, VerdictName, (Verdict v), (v))                                                   \
   X(set_step, void, SetStep, (uint64_t s), (s))                                                                      \
-  X(copy_label_hold, void, internal::CopyLabelHold, (uint32_t i), (i))                                               \
-  X(drop_label_hold, void, internal::DropLabelHold, (uint32_t i), (i))                                               \
   X(serialize_memory_map, std::string, SerializeMemoryMap, (const Pool& p), (p))                                     \
   X(start_pool_trace, absl::Status, StartPoolTrace, (Pool & p, TraceParts t, double s), (p, t, s))                   \
   X(stop_pool_trace, absl::Status, StopPoolTrace, (Pool & p, absl::FunctionRef<absl::Status(const std::string&)> d), \
@@ -74,7 +72,8 @@ struct Bridge {
   void (*destroy_pool)(Pool* pool);
   Label (*make_label)(std::string_view name);
   std::string_view (Label::*label_name)() const;
-  void (*open_scope)(ScopedLabel* place, const Label& label, const uint64_t* step);
+  void (*open_scope)(ScopedLabel* place, Label label, const uint64_t* step);
+  void (*open_text_scope)(ScopedLabel* place, std::string_view name, const uint64_t* step);
   void (*close_scope)(ScopedLabel* scope);
 };
 

@@ -48,9 +48,13 @@ Label::Label(std::string_view name) : Label(Table().make_label(name)) {}
 
 std::string_view Label::name() const { return (this->*Table().label_name)(); }
 
-ScopedLabel::ScopedLabel(const Label& label) { Table().open_scope(this, label, nullptr); }
+ScopedLabel::ScopedLabel(Label label) { Table().open_scope(this, label, nullptr); }
 
-ScopedLabel::ScopedLabel(const Label& label, uint64_t step) { Table().open_scope(this, label, &step); }
+ScopedLabel::ScopedLabel(Label label, uint64_t step) { Table().open_scope(this, label, &step); }
+
+ScopedLabel::ScopedLabel(std::string_view name) { Table().open_text_scope(this, name, nullptr); }
+
+ScopedLabel::ScopedLabel(std::string_view name, uint64_t step) { Table().open_text_scope(this, name, &step); }
 
 ScopedLabel::~ScopedLabel() { Table().close_scope(this); }
 

@@ -16,8 +16,11 @@ const Bridge* bfc_internal_cxx_bridge(const char** tag) {
       DestroyPool,
       [](std::string_view name) { return Label(name); },
       &Label::name,
-      [](ScopedLabel* place, const Label& label, const uint64_t* step) {
+      [](ScopedLabel* place, Label label, const uint64_t* step) {
         step != nullptr ? new (place) ScopedLabel(label, *step) : new (place) ScopedLabel(label);
+      },
+      [](ScopedLabel* place, std::string_view name, const uint64_t* step) {
+        step != nullptr ? new (place) ScopedLabel(name, *step) : new (place) ScopedLabel(name);
       },
       [](ScopedLabel* scope) { scope->~ScopedLabel(); },
   };

@@ -72,7 +72,7 @@ std::string Symbolize(const void* return_address) {
 
 }  // namespace
 
-Label SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller) {
+HeldLabel SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller) {
   // By chance rather than by count, which would miss the same blocks in every iteration of a loop.
   thread_local std::minstd_rand random(ThreadId());
   if (bytes < interval && std::uniform_int_distribution<uint64_t>(0, interval - 1)(random) >= bytes) return {};
@@ -82,8 +82,8 @@ Label SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* c
   const auto end = frames.begin() + backtrace(frames.data(), frames.size());
   const auto first = std::find(frames.begin(), end, caller);
   try {
-    Label sampled = LabelWithStack(owner.label, first == end ? CallStack{caller} : CallStack(first, end));
-    owner.label = IdOf(sampled);
+    HeldLabel sampled = LabelWithStack(owner.label, first == end ? CallStack{caller} : CallStack(first, end));
+    owner.label = sampled.id();
     return sampled;
   } catch (const std::bad_alloc&) {
     return {};  // No reason to refuse the block.

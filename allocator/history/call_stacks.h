@@ -15,7 +15,7 @@ namespace bfc {
 // May join this thread's stack, from `caller` outwards, to the owner's label. The stack is taken with the
 // probability bytes / interval, and so always for a block of `interval` or more. The result holds the new
 // label, and must last until the request has its block or has failed.
-[[nodiscard]] Label SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller);
+[[nodiscard]] HeldLabel SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller);
 
 // Names labels and their stacks, and remembers the answers, which last as long as it does. Not thread-safe.
 class OwnerNamer {

@@ -71,9 +71,14 @@ bool LabelTable::TakeHold(uint32_t id) {
   return slot != nullptr;
 }
 
-std::string_view LabelTable::PinName(uint32_t id) {
+void LabelTable::Pin(uint32_t id) {
+  if (id < kPermanent) return;
   LockHolder hold(lock_);
   At(id).is_pinned = true;
+}
+
+std::string_view LabelTable::PinnedName(uint32_t id) {
+  LockHolder hold(lock_);
   return At(id).name;
 }
 

@@ -38,7 +38,7 @@ class LabelTable {
 
   // For an id that the caller has no hold on, but that a live block carries. False if it has been reclaimed.
   bool TakeHold(uint32_t id);
-  // These two need a hold, and take no lock.
+  // These two need a hold or a pin, and take no lock.
   static void CopyHold(uint32_t id) {
     if (id >= kPermanent) At(id).holds.fetch_add(1, std::memory_order_relaxed);
   }
@@ -46,8 +46,10 @@ class LabelTable {
     // The release lets a sweep that finds no holds see every block that was allocated under them.
     if (id >= kPermanent) At(id).holds.fetch_sub(1, std::memory_order_release);
   }
-  // Needs a hold. Keeps the entry for the life of the process, and so the text too.
-  std::string_view PinName(uint32_t id);
+  // Needs a hold. Keeps the entry for the life of the process.
+  void Pin(uint32_t id);
+  // Needs a pin, so the text lasts as long as the process.
+  std::string_view PinnedName(uint32_t id);
 
   // Empty for an id that has been reclaimed.
   std::string Name(uint32_t id);

@@ -5,27 +5,20 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <type_traits>
 #include <utility>
 
 #include "allocator/base/text.h"
 #include "allocator/history/label_sweeper.h"
 #include "allocator/history/trace_log.h"
+#include "bfc/label.h"
 
 namespace bfc {
 
 std::atomic<bool> any_owner_set = false;
 constinit thread_local Owner thread_owner;
 
-struct internal::LabelAccess {
-  static uint32_t IdOf(const Label& label) { return label.id_; }
-
-  // Takes over a hold that the caller has.
-  static Label Adopt(uint32_t id) {
-    Label label;
-    label.id_ = id;
-    return label;
-  }
-};
+static_assert(std::is_trivially_copyable_v<Label>, "Built programs pass a Label in a register and keep it in atomics");
 
 namespace {
 
@@ -67,6 +60,14 @@ void NoteScope(Note::Kind kind) {
   log->Add(note);
 }
 
+// Gives the caller's hold on `label` to the thread, and returns the outer label with its hold. The holds go with the
+// ids, so they balance even if scopes end out of turn, as in coroutines.
+uint32_t BeginScope(uint32_t label) {
+  const uint32_t outer = std::exchange(OwnerToSet().label, label);
+  NoteScope(Note::Kind::kScopeBegin);
+  return outer;
+}
+
 }  // namespace
 
 NoteLog* OpenScopeLog() {
@@ -84,11 +85,9 @@ uint32_t ThreadId() {
   return id != 0 ? id : id = gettid();
 }
 
-uint32_t IdOf(const Label& label) { return internal::LabelAccess::IdOf(label); }
+HeldLabel HoldLabel(uint32_t id) { return HeldLabel(LabelTable::Get().TakeHold(id) ? id : 0); }
 
-Label HoldLabel(uint32_t id) { return internal::LabelAccess::Adopt(LabelTable::Get().TakeHold(id) ? id : 0); }
-
-Label LabelWithStack(uint32_t label, CallStack stack) {
+HeldLabel LabelWithStack(uint32_t label, CallStack stack) {
   LabelTable& table = LabelTable::Get();
   std::string name = table.Name(label);
   std::optional<uint32_t> id = table.Find(name, stack);
@@ -96,7 +95,7 @@ Label LabelWithStack(uint32_t label, CallStack stack) {
     SweepLabels();
     id = table.Add(std::move(name), std::move(stack));
   }
-  return id ? internal::LabelAccess::Adopt(*id) : HoldLabel(label);
+  return id ? HeldLabel(*id) : HoldLabel(label);
 }
 
 CallStack LabelStack(uint32_t label) { return LabelTable::Get().Stack(label); }
@@ -105,21 +104,27 @@ std::string LabelName(uint32_t label) { return LabelTable::Get().Name(label); }
 
 uint64_t LabelBytes() { return LabelTable::Get().bytes(); }
 
-void internal::CopyLabelHold(uint32_t id) { LabelTable::CopyHold(id); }
-
-void internal::DropLabelHold(uint32_t id) { LabelTable::DropHold(id); }
-
-Label::Label(std::string_view name) : id_(Intern(name)) {}
-
-std::string_view Label::name() const { return LabelTable::Get().PinName(id_); }
-
-// The holds go with the ids, so they balance even if scopes end out of turn, as in coroutines.
-ScopedLabel::ScopedLabel(const Label& label) : outer_label_(std::exchange(OwnerToSet().label, label.id_)) {
-  LabelTable::CopyHold(label.id_);
-  NoteScope(Note::Kind::kScopeBegin);
+Label::Label(std::string_view name) : id_(Intern(name)) {
+  // A hold that was never dropped would do as well, until the count wrapped round.
+  LabelTable::Get().Pin(id_);
+  LabelTable::DropHold(id_);
 }
 
-ScopedLabel::ScopedLabel(const Label& label, uint64_t step) : ScopedLabel(label) {
+std::string_view Label::name() const { return LabelTable::Get().PinnedName(id_); }
+
+ScopedLabel::ScopedLabel(Label label) : outer_label_(BeginScope(label.id_)) {
+  // The end of a scope drops a hold, whether or not its label is pinned.
+  LabelTable::CopyHold(label.id_);
+}
+
+ScopedLabel::ScopedLabel(Label label, uint64_t step) : ScopedLabel(label) {
+  sets_step_ = true;
+  outer_step_ = std::exchange(thread_owner.step, step);
+}
+
+ScopedLabel::ScopedLabel(std::string_view name) : outer_label_(BeginScope(Intern(name))) {}
+
+ScopedLabel::ScopedLabel(std::string_view name, uint64_t step) : ScopedLabel(name) {
   sets_step_ = true;
   outer_step_ = std::exchange(thread_owner.step, step);
 }

@@ -1,16 +1,16 @@
 // Labels as the rest of the allocator sees them, and each thread's current label and step. Thread-safe.
 //
-// A bare id keeps its name only while a Label holds it, a LabelSource shows it, or a LabelReader covers it
-// (label_sweeper.h). Code that keeps an id anywhere else must keep a Label.
+// A bare id keeps its name only while a HeldLabel holds it, a LabelSource shows it, or a LabelReader covers it
+// (label_sweeper.h). Code that keeps an id anywhere else must keep a HeldLabel.
 #ifndef BFC_ALLOCATOR_HISTORY_LABELS_H_
 #define BFC_ALLOCATOR_HISTORY_LABELS_H_
 
 #include <atomic>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "allocator/history/label_table.h"
-#include "bfc/label.h"
 
 namespace bfc {
 
@@ -19,15 +19,36 @@ struct Owner {
   uint64_t step = 0;
 };
 
-uint32_t IdOf(const Label& label);
+// A counted hold, which keeps a label from being reclaimed. Copying or dropping one takes no lock.
+class HeldLabel {
+ public:
+  // No label.
+  HeldLabel() = default;
+  // Takes over a hold that the caller has.
+  explicit HeldLabel(uint32_t id) : id_(id) {}
+
+  HeldLabel(const HeldLabel& other) noexcept : id_(other.id_) { LabelTable::CopyHold(id_); }
+  HeldLabel(HeldLabel&& other) noexcept : id_(std::exchange(other.id_, 0)) {}
+  HeldLabel& operator=(HeldLabel other) noexcept {
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~HeldLabel() { LabelTable::DropHold(id_); }
+
+  uint32_t id() const { return id_; }
+
+ private:
+  uint32_t id_ = 0;
+};
+
 // Holds the label of a live block. Call it under that pool's allocation lock, so that the block stays live.
-Label HoldLabel(uint32_t id);
+HeldLabel HoldLabel(uint32_t id);
 
 // Valid UTF-8.
 std::string LabelName(uint32_t label);
 
 // A label with the same name that also has a stack. If the table is full, `label` itself.
-Label LabelWithStack(uint32_t label, CallStack stack);
+HeldLabel LabelWithStack(uint32_t label, CallStack stack);
 // Empty for a label without one.
 CallStack LabelStack(uint32_t label);
 

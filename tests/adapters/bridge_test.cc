@@ -55,18 +55,7 @@ TEST(Bridge, CarriesHooksErrorsAndTraces) {
 
 TEST(Bridge, ServesProgramsBuiltWithTheFirstRelease) {
   const auto allocator = BfcAllocator::Create("limit=1MiB,max_logs=0").value();
-  // There, a Label was its id, passed in a register.
-  const auto open_scope =
-      reinterpret_cast<void (*)(void*, uint32_t)>(dlsym(RTLD_DEFAULT, "_ZN3bfc11ScopedLabelC1ENS_5LabelE"));
-  ASSERT_NE(open_scope, nullptr);
-  const Label label("old");
-  alignas(ScopedLabel) std::array<char, sizeof(ScopedLabel)> scope;
-  open_scope(scope.data(), *reinterpret_cast<const uint32_t*>(&label));
-  ASSERT_TRUE(allocator->Allocate(1).ok());
-  reinterpret_cast<ScopedLabel*>(scope.data())->~ScopedLabel();
-  EXPECT_EQ(allocator->RecordMemoryMap().chunk(0).op_name(), "old");
-
-  // And Stats had 14 members, of which bytes_limit was the last but one.
+  // There, Stats had 14 members, of which bytes_limit was the last but one.
   const auto get_stats = reinterpret_cast<std::array<uint64_t, 14> (*)(const BfcAllocator*)>(
       dlsym(RTLD_DEFAULT, "_ZNK3bfc12BfcAllocator8GetStatsEv"));
   ASSERT_NE(get_stats, nullptr);

@@ -15,6 +15,6 @@ dynamic=$(readelf -d "$c")
 echo "libbfc_cxx.so has every function of the public classes. Add a missing one to cxx_bridge.h."
 members() { nm -C --defined-only "$@" | sed -nE 's/^[0-9a-f]+ [Tt] (bfc::(BfcAllocator|Label|ScopedLabel)::.*\)( const)?)$/\1/p' | sort -u; }
 # Inline functions are in the header, and lambdas are no members.
-inside=$(members "$c" | grep -vE '::\{lambda|::(BfcAllocator|handle)\(|ScopedLabel\(std::|::Label::(~Label|operator=|Label\((bfc::|\)))')
+inside=$(members "$c" | grep -vE '::\{lambda|::(BfcAllocator|handle)\(')
 [[ -n $inside ]]
 if comm -23 <(echo "$inside") <(members -D "$cxx") | grep .; then exit 1; fi

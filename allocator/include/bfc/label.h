@@ -5,20 +5,10 @@
 
 #include <cstdint>
 #include <string_view>
-#include <utility>
 
 namespace bfc {
 
-namespace internal {
-
-struct LabelAccess;
-void CopyLabelHold(uint32_t id);
-void DropLabelHold(uint32_t id);
-
-}  // namespace internal
-
-// A name. It is kept while a Label, a scope, a live block or a running trace has it, and its memory is reused some
-// time after that. Making one takes a lock; copying or using one does not.
+// A name, kept for the life of the process. Making one takes a lock; using one does not.
 class Label {
  public:
   // No label.
@@ -26,23 +16,10 @@ class Label {
   // Names are cut at 1,024 bytes. While four million are in use at once, new ones share one label.
   explicit Label(std::string_view name);
 
-  constexpr Label(const Label& other) noexcept : id_(other.id_) {
-    if (id_ != 0) internal::CopyLabelHold(id_);
-  }
-  constexpr Label& operator=(Label other) noexcept {
-    std::swap(id_, other.id_);
-    return *this;
-  }
-  constexpr ~Label() {
-    if (id_ != 0) internal::DropLabelHold(id_);
-  }
-
-  // The text lasts as long as the process, so a name that has been asked for is never reused.
   std::string_view name() const;
 
  private:
   friend class ScopedLabel;
-  friend struct internal::LabelAccess;
 
   uint32_t id_ = 0;
 };
@@ -50,10 +27,11 @@ class Label {
 // Sets this thread's label, and perhaps its step, until the end of the scope. The innermost wins.
 class ScopedLabel {
  public:
-  explicit ScopedLabel(const Label& label);
-  ScopedLabel(const Label& label, uint64_t step);
-  explicit ScopedLabel(std::string_view name) : ScopedLabel(Label(name)) {}
-  ScopedLabel(std::string_view name, uint64_t step) : ScopedLabel(Label(name), step) {}
+  explicit ScopedLabel(Label label);
+  ScopedLabel(Label label, uint64_t step);
+  // The memory of a name given as text is reused once no scope, live block or running trace has it.
+  explicit ScopedLabel(std::string_view name);
+  ScopedLabel(std::string_view name, uint64_t step);
   ~ScopedLabel();
 
   ScopedLabel(const ScopedLabel&) = delete;
