@@ -104,15 +104,15 @@ TEST_P(AtTheLimit, NoPageMovesWhileABackedHoleFits) {
 
 TEST(PageMoves, NoneWhileAnyOfManyStreamsHasAHoleThatFits) {
   const auto allocator = MakePaged("limit=256MiB");
-  std::vector<void*> idle;
-  std::vector<void*> pending;
+  std::vector<void*> idle(8);
+  std::vector<void*> pending(100);
   const auto take_apart = [&](uint64_t bytes) {
     void* const block = Must(allocator->Allocate(bytes));
     Must(allocator->Allocate(bytes == kPage ? kPage : kLeastLargeBlock));
     return block;
   };
-  for (int i = 0; i < 8; ++i) idle.push_back(take_apart(kPage));
-  for (int i = 0; i < 100; ++i) pending.push_back(take_apart(i == 90 ? 8 * kMiB : kLeastLargeBlock));
+  for (void*& block : idle) block = take_apart(kPage);
+  for (size_t i = 0; i < pending.size(); ++i) pending[i] = take_apart(i == 90 ? 8 * kMiB : kLeastLargeBlock);
   Must(allocator->Allocate(256 * kMiB - allocator->GetStats().bytes_in_use));
   for (void* block : idle) ASSERT_OK(allocator->Deallocate(block));
   for (size_t i = 0; i < pending.size(); ++i) ASSERT_OK(allocator->Deallocate(pending[i], Stream::FromHandle(i + 1)));
