@@ -12,7 +12,7 @@ bfc_library(
         "load_workload.h",
         "workload.h",
     ],
-    visibility = ["//tests:__pkg__"],
+    visibility = ["//tests/pool:__pkg__"],
     deps = [
         "//allocator/base",
         "//tools/cli/readers",

@@ -3,7 +3,7 @@ load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
 package(default_visibility = [
     "//allocator:__pkg__",
     "//allocator/growth:__pkg__",
-    "//tests:__pkg__",
+    "//tests/core:__pkg__",
 ])
 
 bfc_library(

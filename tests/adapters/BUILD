@@ -7,7 +7,7 @@ bfc_test(
     srcs = ["default_test.cc"],
     deps = [
         "//:bfc_c",
-        "//tests:test_util",
+        "//tests/support:test_util",
     ],
 )
 
@@ -16,7 +16,7 @@ bfc_test(
     srcs = ["host_adapters_test.cc"],
     deps = [
         "//:bfc_c",
-        "//tests:test_util",
+        "//tests/support:test_util",
     ],
 )
 

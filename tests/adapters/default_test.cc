@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "bfc/bfc.h"
-#include "tests/test_util.h"
+#include "tests/support/test_util.h"
 
 namespace bfc {
 namespace {

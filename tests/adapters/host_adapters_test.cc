@@ -5,7 +5,7 @@
 
 #include "bfc/buffer.h"
 #include "bfc/pmr.h"
-#include "tests/test_util.h"
+#include "tests/support/test_util.h"
 
 namespace bfc {
 namespace {

@@ -56,7 +56,7 @@ bfc_library(
         "//:bfc",
         "//allocator/backing:cuda_backing",
         "//allocator/streams:cuda_timeline",
-        "//tests:backing_suite",
+        "//tests/platform:backing_suite",
         "@com_google_googletest//:gtest",
     ],
     alwayslink = True,
@@ -111,7 +111,7 @@ bfc_test(
         "//:bfc_c",
         "//allocator/adapters/torch:entry_points",
         "//allocator/base",
-        "//tests:test_util",
+        "//tests/support:test_util",
     ],
 )
 

@@ -4,8 +4,8 @@
 #include <set>
 #include <vector>
 
-#include "tests/backing_suite.h"
 #include "tests/cuda/pool_test.h"
+#include "tests/platform/backing_suite.h"
 
 namespace bfc {
 namespace {

@@ -7,7 +7,7 @@
 #include "allocator/adapters/torch/entry_points.h"
 #include "bfc/bfc.h"
 #include "tests/cuda/gpu_test.h"
-#include "tests/scratch_dir.h"
+#include "tests/support/scratch_dir.h"
 
 namespace bfc::gpu {
 namespace {

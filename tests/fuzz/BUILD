@@ -46,7 +46,7 @@ bfc_library(
         ":model_streams",
         "//:bfc",
         "//allocator/base",
-        "//tests:reference_heap",
+        "//tests/support:reference_heap",
         "//tests/survival:failing_host",
     ],
     alwayslink = True,

@@ -17,7 +17,7 @@
 #include "bfc/allocator.h"
 #include "tests/fuzz/model_device.h"
 #include "tests/fuzz/model_streams.h"
-#include "tests/reference_heap.h"
+#include "tests/support/reference_heap.h"
 
 namespace bfc {
 

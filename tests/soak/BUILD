@@ -3,5 +3,5 @@ load("//tools/build:rules.bzl", "bfc_test")
 bfc_test(
     name = "soak_test",
     srcs = ["soak_test.cc"],
-    deps = ["//tests:test_util"],
+    deps = ["//tests/support:test_util"],
 )

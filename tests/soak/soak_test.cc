@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "absl/strings/numbers.h"
-#include "tests/scratch_dir.h"
-#include "tests/test_util.h"
+#include "tests/support/scratch_dir.h"
+#include "tests/support/test_util.h"
 
 namespace bfc {
 namespace {

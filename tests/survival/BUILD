@@ -27,7 +27,7 @@ bfc_test(
     deps = [
         ":failing_host",
         "//:bfc_c",
-        "//tests:test_util",
+        "//tests/support:test_util",
     ],
 )
 
@@ -37,8 +37,8 @@ bfc_test(
     tags = ["one_thread"],
     deps = [
         "//:bfc_c",
-        "//tests:test_util",
         "//tests/fuzz:model_streams",
+        "//tests/support:test_util",
     ],
 )
 
@@ -46,12 +46,12 @@ bfc_test(
     name = "write_signals_test",
     srcs = ["write_signals_test.cc"],
     tags = ["one_thread"],
-    deps = ["//tests:test_util"],
+    deps = ["//tests/support:test_util"],
 )
 
 bfc_test(
     name = "mappings_test",
     srcs = ["mappings_test.cc"],
     tags = ["one_thread"],
-    deps = ["//tests:test_util"],
+    deps = ["//tests/support:test_util"],
 )

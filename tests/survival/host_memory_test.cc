@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "bfc/bfc.h"
-#include "tests/scratch_dir.h"
+#include "tests/support/scratch_dir.h"
+#include "tests/support/test_util.h"
 #include "tests/survival/failing_host.h"
-#include "tests/test_util.h"
 
 namespace bfc {
 namespace {

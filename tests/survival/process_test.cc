@@ -15,8 +15,8 @@
 
 #include "bfc/bfc.h"
 #include "tests/fuzz/model_streams.h"
-#include "tests/scratch_dir.h"
-#include "tests/test_util.h"
+#include "tests/support/scratch_dir.h"
+#include "tests/support/test_util.h"
 
 namespace bfc {
 namespace {

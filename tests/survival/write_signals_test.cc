@@ -8,8 +8,8 @@
 #include <functional>
 #include <string>
 
-#include "tests/scratch_dir.h"
-#include "tests/test_util.h"
+#include "tests/support/scratch_dir.h"
+#include "tests/support/test_util.h"
 
 namespace bfc {
 namespace {
