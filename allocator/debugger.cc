@@ -36,9 +36,10 @@ Debugger::Block Debugger::Describe(ChunkRef ref) const {
 }
 
 bool Debugger::IsUsedByGraph(const Chunk& chunk) const {
-  if ((chunk.tag & kSharedTag) == 0) return false;
-  const SourceSet& sources = state_.sources.UsesOf(chunk.address).sources;
-  return std::any_of(sources.begin(), sources.end(), [](const Source* source) { return source->capture != nullptr; });
+  if ((chunk.tag & kMultiStreamTag) == 0) return false;
+  const StreamSet& sources = state_.sources.UsesOf(chunk.address).sources;
+  return std::any_of(sources.begin(), sources.end(),
+                     [](const TrackedStream* source) { return source->capture != nullptr; });
 }
 
 absl::Status Debugger::Fill(AddressRange range, uint8_t value) {
@@ -74,17 +75,17 @@ absl::Status Debugger::CheckFill(const Block& block) {
 }
 
 void Debugger::Guard(uint64_t address) try {
-  LockHolder debug_hold(lock_);
+  SpinLockHolder debug_hold(lock_);
   if (streams_.IsAnyCaptureOpen()) return;
   Block block;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     block = Describe(state_.heap.FindLive(address));
     // Work from before the block was freed may still be running in what a stream reuses.
     if (state_.heap.chunks()[block.place.first].tag != kLiveTag) return;
   }
   if (!Fill(GuardOf(block.place, block.requested), kGuardByte).ok()) return;
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   state_.heap.chunks()[block.place.first].tag |= kGuardedTag;
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): better unguarded than lost.
 }
@@ -100,7 +101,7 @@ absl::Status Debugger::NotLive(uint64_t address) const {
 }
 
 absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream> stream) {
-  LockHolder debug_hold(lock_);
+  SpinLockHolder debug_hold(lock_);
   StreamKey key;
   if (stream) {
     BFC_ASSIGN_OR_RETURN(key, streams_.fencer().Identify(*stream));
@@ -111,7 +112,7 @@ absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream
   bool has_work;
   bool can_finish;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     const ChunkRef ref = state_.heap.FindLive(address);
     if (ref == kNoChunk) return NotLive(address);
     Chunk& chunk = state_.heap.chunks()[ref];
@@ -135,14 +136,14 @@ absl::StatusOr<bool> Debugger::Quarantine(uint64_t address, std::optional<Stream
     quarantine_.pop_back();
     return false;
   }
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   ChunkRef& link = state_.heap.FindLive(address);
   if (link != block.place.first) {  // Another thread has freed it too.
     quarantine_.pop_back();
     return NotLive(address);
   }
   quarantined_bytes_ += block.place.size;
-  if ((state_.heap.chunks()[link].tag & kSharedTag) != 0) state_.sources.DropUses(address);
+  if ((state_.heap.chunks()[link].tag & kMultiStreamTag) != 0) state_.sources.DropUses(address);
   state_.BookFree(link, stream);
   state_.heap.FreeAndClaim(link);
   return true;
@@ -153,7 +154,7 @@ void Debugger::ReleaseOldest(bool checked) {
   if (checked) CheckFill(block).IgnoreError();  // Memory that cannot be read must still go back.
   quarantine_.pop_front();
   quarantined_bytes_ -= block.place.size;
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   state_.heap.Abandon(block.place);
 }
 
@@ -163,25 +164,25 @@ void Debugger::ReleaseAll() {
 }
 
 void Debugger::Flush() {
-  LockHolder debug_hold(lock_);
+  SpinLockHolder debug_hold(lock_);
   ReleaseAll();
 }
 
-Debugger::Pause::Pause(Debugger& debugger) : debugger_(debugger) {
-  LockHolder debug_hold(debugger_.lock_);
+Debugger::YieldLock::YieldLock(Debugger& debugger) : debugger_(debugger) {
+  SpinLockHolder debug_hold(debugger_.lock_);
   debugger_.ReleaseAll();
   ++debugger_.pauses_;
 }
 
 absl::Status Debugger::CheckAll() {
-  LockHolder debug_hold(lock_);
+  SpinLockHolder debug_hold(lock_);
   if (streams_.IsAnyCaptureOpen()) return absl::OkStatus();
   std::vector<Block> guarded;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     const Chunks chunks = state_.heap.chunks();
-    for (const ChunkRef edge : state_.heap.regions()) {
-      for (ChunkRef ref = chunks[edge].next; ref != edge; ref = chunks[ref].next) {
+    for (const ChunkRef sentinel : state_.heap.regions()) {
+      for (ChunkRef ref = chunks[sentinel].next; ref != sentinel; ref = chunks[ref].next) {
         if ((chunks[ref].tag & kGuardedTag) != 0) guarded.push_back(Describe(ref));
       }
     }
@@ -192,7 +193,7 @@ absl::Status Debugger::CheckAll() {
 }
 
 absl::Status Debugger::TakeDamage() {
-  LockHolder debug_hold(lock_);
+  SpinLockHolder debug_hold(lock_);
   return std::exchange(damage_, absl::OkStatus());
 }
 

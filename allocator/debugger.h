@@ -33,13 +33,13 @@ class Debugger {
   // Checks and releases all that is in quarantine.
   void Flush();
   // Flushes, and keeps the quarantine empty for as long as it exists.
-  class Pause {
+  class YieldLock {
    public:
-    explicit Pause(Debugger& debugger);
-    ~Pause() { --debugger_.pauses_; }
+    explicit YieldLock(Debugger& debugger);
+    ~YieldLock() { --debugger_.pauses_; }
 
-    Pause(const Pause&) = delete;
-    Pause& operator=(const Pause&) = delete;
+    YieldLock(const YieldLock&) = delete;
+    YieldLock& operator=(const YieldLock&) = delete;
 
    private:
     Debugger& debugger_;
@@ -49,7 +49,7 @@ class Debugger {
   // The first damage that any call has found since the last time. All of it is printed when it is found.
   absl::Status TakeDamage();
 
-  Lock& lock() { return lock_; }
+  SpinLock& lock() { return lock_; }
 
  private:
   // A block as it was while live.
@@ -77,7 +77,7 @@ class Debugger {
   StreamOrder& streams_;
 
   std::atomic<uint32_t> pauses_ = 0;
-  Lock lock_;
+  SpinLock lock_;
   std::deque<Block> quarantine_;  // Oldest first.
   uint64_t quarantined_bytes_ = 0;
   absl::Status damage_;

@@ -65,7 +65,7 @@ void FailureReporter::FindBlame(Findings& findings) {
 
   const auto now = std::chrono::steady_clock::now();
   {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     findings.blame = recent_blame_;
   }
   if (findings.blame != nullptr && !WantsDump()) {
@@ -77,7 +77,7 @@ void FailureReporter::FindBlame(Findings& findings) {
   findings.header = MapHeader(map);
   findings.usage = SumUsage(map);
   findings.blame = std::make_shared<Blame>(Blame{SumOwners(map), FindPagePins(map), map.action_count, now});
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   recent_blame_ = findings.blame;
 }
 
@@ -109,7 +109,7 @@ std::string FailureReporter::Dump(Findings& findings, std::string& path) {
   if (config_.dump_dir.empty() && config_.dump_prefix.empty()) return "";
   // An attempt that fails counts too, or a full disk would make every failure slow.
   if (dumps_++ >= config_.max_dumps) {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     return absl::StrCat("Not dumped, as max_dumps is ", config_.max_dumps, ".",
                         last_dump_.empty() ? "" : " An earlier failure's dump: ", Printable(last_dump_));
   }
@@ -133,7 +133,7 @@ std::string FailureReporter::Dump(Findings& findings, std::string& path) {
     outcomes.push_back(written.ok() ? "Dump: " + Printable(candidate) : absl::StrCat("No dump: ", written.message()));
     if (!written.ok() || !path.empty()) continue;
     path = candidate;
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     last_dump_ = path;
   }
   return absl::StrJoin(outcomes, " ; ");

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "allocator/base/atomic_file.h"
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 #include "allocator/config.h"
 #include "allocator/dump/memory_map.h"
 #include "allocator/dump/usage.h"
@@ -49,7 +49,7 @@ class FailureReporter {
   // kUnknown if there was no memory for a message.
   OutOfMemory Report(Findings& findings);
 
-  Lock& lock() { return lock_; }
+  SpinLock& lock() { return lock_; }
 
  private:
   bool WantsDump() const;
@@ -64,7 +64,7 @@ class FailureReporter {
   const Config& config_;
   std::atomic<uint64_t> dumps_ = 0;
   std::atomic<uint64_t> logs_ = 0;
-  Lock lock_;  // Guards the rest.
+  SpinLock lock_;  // Guards the rest.
   std::shared_ptr<const Blame> recent_blame_;
   std::string last_dump_;
 };

@@ -21,7 +21,7 @@ absl::StatusOr<void*> Miss::Resolve() {
   if (request_.in_capture()) BFC_RETURN_IF_ERROR(streams_.Follow(*request_.stream, request_.key));
   grower_.ForgetRefusal();
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     if (!streams_.home().Is(OwnSource())) streams_.home().Divide();
   }
   absl::StatusOr<void*> block = Try(Search::kOwn, Effort::kReadyOnly);
@@ -31,11 +31,11 @@ absl::StatusOr<void*> Miss::Resolve() {
 
   scope_ = StreamOrder::Scope::kAll;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     // Before the poll, which can then retire those of the mixed frees that are over.
     SeparateUnlessHome();
     skips_misfits_ =
-        !state_.heap.lanes().may_hold_any() && (state_.heap.is_united() || state_.heap.home().bytes() == 0);
+        !state_.heap.lists().may_hold_any() && (state_.heap.is_merging() || state_.heap.merged().bytes() == 0);
   }
   if (!skips_misfits_) block = TryWithoutBlocking();
   if (IsSettled(block) || during_capture_) return block;
@@ -45,8 +45,8 @@ absl::StatusOr<void*> Miss::Resolve() {
   // While the host was blocked, other threads may have turned idle memory into pending memory. Make
   // them queue behind this request, and wait once more.
   {
-    LockHolder hold(state_.lock);
-    if (streams_.AwaitableLanes(scope_).empty()) return nullptr;
+    SpinLockHolder hold(state_.lock);
+    if (streams_.AwaitableLists(scope_).empty()) return nullptr;
   }
   state_.Detour(PoolState::kQueueing, true);
   skips_misfits_ = true;
@@ -65,9 +65,9 @@ absl::StatusOr<void*> Miss::TryWithoutBlocking() {
   {
     // A pool that has only one stream waits for it first. It then moves the very pages that a pool with
     // no stream would, and its later blocks go to the same places too.
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     const Heap& heap = state_.heap;
-    if (heap.is_united() && heap.home().bytes() != 0 && !heap.lanes().may_hold_any()) return nullptr;
+    if (heap.is_merging() && heap.merged().bytes() != 0 && !heap.lists().may_hold_any()) return nullptr;
   }
   return TryOwnThenBorrow(Effort::kRelease);
 }
@@ -93,14 +93,14 @@ absl::StatusOr<void*> Miss::LastResort() {
   return IsSettled(block) || state_.pages.page_bytes() == 0 ? block : Try(Search::kCheapest, Effort::kRelease);
 }
 
-// The lanes from whose holes the search starts.
-std::vector<Lane> Miss::LanesFor(Search search, StreamOrder::Scope scope) {
-  std::vector<Lane> lanes;
-  if (search != Search::kOwn && MayBorrow()) lanes = streams_.AwaitableLanes(scope);
-  if (const Source* own = OwnSource(); own != nullptr && !std::ranges::binary_search(lanes, own->lane)) {
-    lanes.insert(std::ranges::lower_bound(lanes, own->lane), own->lane);
+// The lists from whose holes the search starts.
+std::vector<FreeListId> Miss::ListsFor(Search search, StreamOrder::Scope scope) {
+  std::vector<FreeListId> lists;
+  if (search != Search::kOwn && MayBorrow()) lists = streams_.AwaitableLists(scope);
+  if (const TrackedStream* own = OwnSource(); own != nullptr && !std::ranges::binary_search(lists, own->list)) {
+    lists.insert(std::ranges::lower_bound(lists, own->list), own->list);
   }
-  return lanes;
+  return lists;
 }
 
 // Comes before a search that cannot tell mixed holes from others.
@@ -109,58 +109,58 @@ void Miss::SeparateUnlessHome() {
 }
 
 Place Miss::Find(Search search, Effort effort) {
-  const Shape shape = request_.shape;
+  const BlockSpec spec = request_.spec;
   if (search == Search::kCheapest || state_.heap.ends() != nullptr) SeparateUnlessHome();
-  if (search == Search::kCheapest) return CheapestPlace(state_, shape, grower_.pins().Covered());
+  if (search == Search::kCheapest) return CheapestPlace(state_, spec, grower_.pins().Covered());
   if (search == Search::kBacked) return FindBacked(/*takes_pending=*/streams_.home().Is(OwnSource()));
   if (search == Search::kPending) return FindPending();
 
-  const Lane own = OwnSource() != nullptr ? OwnSource()->lane : kCommonLane;
-  const auto includes = [&](Lane lane) {
-    return lane != kCommonLane && (lane == own || (search == Search::kBorrow && !state_.sources.WaitsForGraph(lane)));
+  const FreeListId own = OwnSource() != nullptr ? OwnSource()->list : kCommonList;
+  const auto includes = [&](FreeListId list) {
+    return list != kCommonList && (list == own || (search == Search::kBorrow && !state_.sources.WaitsForGraph(list)));
   };
-  const Reach reach = {includes, LanesFor(search, scope_)};
-  if (search == Search::kBorrow && reach.lanes.size() == (own != kCommonLane ? 1 : 0)) return {};
-  const Zone zone = state_.heap.ZoneFor(shape.size);
-  const Place place = FindRun(reach, zone, effort);
+  const UsableLists usable = {includes, ListsFor(search, scope_)};
+  if (search == Search::kBorrow && usable.lists.size() == (own != kCommonList ? 1 : 0)) return {};
+  const Zone zone = state_.heap.ZoneFor(spec.size);
+  const Place place = FindRun(usable, zone, effort);
   // The small zone never grows, so once its addresses run out its blocks go among the large ones.
-  return place || zone == kMainZone || effort == Effort::kReadyOnly ? place : FindRun(reach, kMainZone, effort);
+  return place || zone == kLargeZone || effort == Effort::kReadyOnly ? place : FindRun(usable, kLargeZone, effort);
 }
 
-Place Miss::FindRun(const Reach& reach, Zone zone, Effort effort) {
+Place Miss::FindRun(const UsableLists& usable, Zone zone, Effort effort) {
   Heap& heap = state_.heap;
-  const Shape shape = request_.shape;
+  const BlockSpec spec = request_.spec;
   const bool thorough = scope_ == StreamOrder::Scope::kAll;
-  const bool takes_mixed = reach.includes(heap.home().lane());
-  const Place common = takes_mixed ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
-  Place place = BestRun(heap, reach, zone, shape, common, thorough);
-  if (!place && shape.alignment != kUnit && !skips_misfits_) {
+  const bool takes_mixed = usable.includes(heap.merged().list());
+  const Place common = takes_mixed ? BestHole(heap, kCommonList, zone, spec) : BestUnmixedHole(heap, zone, spec);
+  Place place = BestRun(heap, usable, zone, spec, common, thorough);
+  if (!place && spec.alignment != kUnit && !skips_misfits_) {
     if (!takes_mixed) SeparateUnlessHome();
-    place = AnyHole(heap, kCommonLane, zone, shape, state_.pause());
+    place = AnyHole(heap, kCommonList, zone, spec, state_.yield());
   }
-  return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, reach, shape);
+  return place || heap.ends() == nullptr || effort == Effort::kReadyOnly ? place : FromGap(heap, usable, spec);
 }
 
 Place Miss::FindBacked(bool takes_pending) const {
-  const Shape shape = request_.shape;
-  const uint64_t least_hole = skips_misfits_ ? std::min(kMaxBytes, shape.size + shape.alignment - kUnit) : shape.size;
-  return BackedPlace(state_, shape, least_hole, takes_pending);
+  const BlockSpec spec = request_.spec;
+  const uint64_t least_hole = skips_misfits_ ? std::min(kMaxBytes, spec.size + spec.alignment - kUnit) : spec.size;
+  return BackedPlace(state_, spec, least_hole, takes_pending);
 }
 
 Place Miss::FindPending() {
   const Heap& heap = state_.heap;
   Place best;
-  // A look at every lane costs far less than the page move that would come next.
+  // A look at every list costs far less than the page move that would come next.
   for (const StreamOrder::Scope scope : {StreamOrder::Scope::kSome, StreamOrder::Scope::kAll}) {
-    for (const Lane lane : LanesFor(Search::kPending, scope)) {
-      for (const Zone zone : {kMainZone, kSmallZone}) {
-        const Place place = BestHole(heap, lane, zone, request_.shape);
+    for (const FreeListId list : ListsFor(Search::kPending, scope)) {
+      for (const Zone zone : {kLargeZone, kSmallZone}) {
+        const Place place = BestHole(heap, list, zone, request_.spec);
         if (place && (!best || heap.chunks()[place.first].size < heap.chunks()[best.first].size)) best = place;
       }
     }
     if (best) return best;
   }
-  const bool may_borrow_mixed = MayBorrow() && heap.home().bytes() != 0 && !streams_.home().Is(OwnSource());
+  const bool may_borrow_mixed = MayBorrow() && heap.merged().bytes() != 0 && !streams_.home().Is(OwnSource());
   return may_borrow_mixed ? FindBacked(/*takes_pending=*/true) : Place();
 }
 
@@ -170,7 +170,7 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
   for (;;) {
     Place claimed;
     {
-      LockHolder hold(state_.lock);
+      SpinLockHolder hold(state_.lock);
       const Place place = Find(search, effort);
       if (!state_.heap.ReserveRecords()) return NoHostMemory();
       if (place) {
@@ -184,7 +184,7 @@ absl::StatusOr<void*> Miss::Try(Search search, Effort effort) {
     if (claimed) return Finish(borrows, effort, claimed);
     if (search != Search::kOwn || effort == Effort::kReadyOnly) return nullptr;
     BFC_ASSIGN_OR_RETURN(const bool extended,
-                         Grow([&] { return grower_.Extend(request_.shape, effort == Effort::kRelease); }));
+                         Grow([&] { return grower_.Extend(request_.spec, effort == Effort::kRelease); }));
     if (!extended) return nullptr;
     skips_misfits_ = false;  // The new region may be no larger than the block.
   }
@@ -195,7 +195,7 @@ absl::StatusOr<void*> Miss::Finish(bool borrows, Effort effort, Place claimed) {
   void* block = nullptr;
   const absl::Cleanup abandon = [&] {
     if (block != nullptr) return;
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     state_.heap.Abandon(claimed);
   };
   BFC_ASSIGN_OR_RETURN(const bool backed, Grow([&] { return grower_.Back(range, effort == Effort::kRelease); }));
@@ -203,7 +203,7 @@ absl::StatusOr<void*> Miss::Finish(bool borrows, Effort effort, Place claimed) {
   if (borrows) {
     BFC_ASSIGN_OR_RETURN(block, streams_.Borrow(request_, claimed));
   } else {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     block = Commit(claimed);
   }
   return block;
@@ -213,7 +213,7 @@ void* Miss::Commit(Place claimed) {
   if (request_.in_capture())
     state_.sources.AddUse(claimed.address, *OwnSource()).born_in_capture = request_.key.capture;
   const ChunkRef ref = state_.heap.Commit(claimed);
-  if (request_.in_capture()) state_.heap.chunks()[ref].tag |= kSharedTag;
+  if (request_.in_capture()) state_.heap.chunks()[ref].tag |= kMultiStreamTag;
   return state_.Admit(ref, request_);
 }
 
@@ -239,9 +239,9 @@ void Miss::Explain(FailedRequest& failure) const {
   failure.during_capture = during_capture_;
   for (const AddressRange& pinned : grower_.pins().Covered()) failure.pinned_bytes += pinned.bytes;
   if (state_.heap.ends() == nullptr) return;
-  failure.end = request_.shape.upper ? "upper" : "lower";
-  LockHolder hold(state_.lock);
-  failure.end_largest_free_bytes = LargestHoleOfEnd(state_.heap, request_.shape.upper);
+  failure.end = request_.spec.upper ? "upper" : "lower";
+  SpinLockHolder hold(state_.lock);
+  failure.end_largest_free_bytes = LargestHoleOfEnd(state_.heap, request_.spec.upper);
 }
 
 }  // namespace bfc

@@ -35,9 +35,9 @@ class Miss {
 
  private:
   enum class Search {
-    kOwn,       // The best fit in the common lane and the request's own.
-    kBorrow,    // The best fit in every lane that the stream can wait for.
-    kPending,   // Any one hole of those lanes, in either zone. Such a hole is always backed.
+    kOwn,       // The best fit in the common list and the request's own.
+    kBorrow,    // The best fit in every list that the stream can wait for.
+    kPending,   // Any one hole of those lists, in either zone. Such a hole is always backed.
     kBacked,    // Wherever in the common holes no new page is needed.
     kCheapest,  // Wherever in them the fewest new pages are needed.
   };
@@ -52,10 +52,10 @@ class Miss {
   absl::StatusOr<void*> Finish(bool borrows, Effort effort, Place claimed);
   bool MayBorrow() const { return request_.stream && !request_.in_capture(); }
   // These need the allocation lock. A search may let other threads have it on the way.
-  Source* OwnSource() const { return request_.stream ? state_.sources.Find(request_.key) : nullptr; }
-  std::vector<Lane> LanesFor(Search search, StreamOrder::Scope scope);
+  TrackedStream* OwnSource() const { return request_.stream ? state_.sources.Find(request_.key) : nullptr; }
+  std::vector<FreeListId> ListsFor(Search search, StreamOrder::Scope scope);
   Place Find(Search search, Effort effort);
-  Place FindRun(const Reach& reach, Zone zone, Effort effort);
+  Place FindRun(const UsableLists& usable, Zone zone, Effort effort);
   Place FindBacked(bool takes_pending) const;
   Place FindPending();
   void SeparateUnlessHome();

@@ -34,14 +34,14 @@ std::string DescribeBlock(uint64_t address, uint64_t requested_bytes, uint32_t l
 
 absl::Status NotALiveBlock(const PoolMemory& memory, const char* verb, uint64_t address) {
   const Heap& heap = memory.heap;
-  const bool is_inside = std::any_of(heap.regions().begin(), heap.regions().end(), [&](ChunkRef edge) {
-    return address - heap.chunks()[edge].address < heap.chunks()[edge].size;
+  const bool is_inside = std::any_of(heap.regions().begin(), heap.regions().end(), [&](ChunkRef sentinel) {
+    return address - heap.chunks()[sentinel].address < heap.chunks()[sentinel].size;
   });
-  const std::optional<Chunk> block = is_inside ? FindBlockAround(heap, address, memory.pause()) : std::nullopt;
+  const std::optional<Chunk> block = is_inside ? FindBlockAround(heap, address, memory.yield()) : std::nullopt;
   std::string why;
   if (!is_inside) {
     why = "it is not from this allocator, or was freed and its memory released";
-  } else if (!block || block->address == address) {  // Another thread may have got the address during a pause.
+  } else if (!block || block->address == address) {  // Another thread may have got the address during a yield.
     why = "it is already free (a double free, or a use after free)";
   } else {
     why = Formatted("it is an interior pointer, %d bytes into %s", address - block->address,

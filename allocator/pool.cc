@@ -113,7 +113,7 @@ void Pool::FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
     state_.waiters = 0;
     state_.forked = !survives;
     state_.UpdateGates();
-    if (!survives) state_.heap.DropSpares();
+    if (!survives) state_.heap.LeakUnusedRecords();
   }
   state_.lock.Release();
   if (survives) {
@@ -146,7 +146,7 @@ absl::Status Pool::ForgetStream(Stream stream) { return state_.forked ? UsedAfte
 
 absl::StatusOr<Pool::BlockInfo> Pool::Describe(const void* block) const {
   const auto address = reinterpret_cast<uint64_t>(block);
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   const ChunkRef ref = state_.heap.FindLive(address);
   if (ref == kNoChunk) return NotALiveBlock(state_, "look up", address);
   const Chunk& chunk = state_.heap.chunks()[ref];
@@ -154,7 +154,7 @@ absl::StatusOr<Pool::BlockInfo> Pool::Describe(const void* block) const {
 }
 
 void Pool::ClearStats() {
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   state_.allocs_when_cleared = state_.allocs;
   state_.frees_when_cleared = state_.frees();
   state_.failures = 0;
@@ -188,7 +188,7 @@ absl::Status Pool::PinPages(const void* block) {
   if (state_.forked) return UsedAfterFork();
   const auto address = reinterpret_cast<uint64_t>(block);
   const std::lock_guard growth_hold(growth_mutex_);
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   const ChunkRef ref = state_.heap.FindLive(address);
   if (ref == kNoChunk) return NotALiveBlock(state_, "pin", address);
   grower_->pins().Add(address, state_.pages.Around({address, state_.heap.chunks()[ref].size}));

@@ -18,8 +18,8 @@
 #include "absl/base/optimization.h"
 #include "absl/status/statusor.h"
 #include "allocator/base/align.h"
+#include "allocator/base/event_count.h"
 #include "allocator/base/fork_guard.h"
-#include "allocator/base/room_signal.h"
 #include "allocator/config.h"
 #include "allocator/debugger.h"
 #include "allocator/failure_reporter.h"
@@ -135,7 +135,7 @@ class Pool {
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* TryTakeCommon(uint64_t bytes, Owner owner) {
     Heap& heap = state_.heap;
     const Heap::Fit fit = heap.BestCommonFit(AlignUp(bytes, kUnit), /*is_exact=*/form == kInline);
-    if (ABSL_PREDICT_FALSE(fit.hole == kNoChunk || !heap.has_spare())) return nullptr;
+    if (ABSL_PREDICT_FALSE(fit.hole == kNoChunk || !heap.has_unused_record())) return nullptr;
     const AddressRange range = {heap.chunks()[fit.hole].address, fit.size};
     if (ABSL_PREDICT_FALSE(!state_.pages.IsSurelyBacked(fit.zone, range)) &&
         (form == kInline || !state_.pages.IsBacked(range))) {
@@ -150,7 +150,7 @@ class Pool {
     Heap& heap = state_.heap;
     const Heap::Fit fit = heap.BestCommonFit(AlignUp(bytes, kUnit), /*is_exact=*/form == kInline);
     const Chunk& hole = heap.chunks()[fit.hole];
-    if (ABSL_PREDICT_FALSE(!heap.home().IsPendingUpTo(hole, hole.address + fit.size) || !heap.has_spare()))
+    if (ABSL_PREDICT_FALSE(!heap.merged().IsPendingUpTo(hole, hole.address + fit.size) || !heap.has_unused_record()))
       return nullptr;
     return state_.AdmitFrom(fit, bytes, owner, Traces(form), stream);
   }
@@ -159,9 +159,9 @@ class Pool {
   template <Form form>
   ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeToCommon(uint64_t address, const uint32_t& tag) {
     const Heap::Found block = state_.heap.Find(address);
-    const uint64_t date = state_.ring.next_action();
-    if (ABSL_PREDICT_FALSE(block.chunk().tag != tag || date > state_.tidy_at)) return false;
-    state_.BookFree(block.chunk(), date, Traces(form), std::nullopt);
+    const uint64_t timestamp = state_.ring.next_action();
+    if (ABSL_PREDICT_FALSE(block.chunk().tag != tag || timestamp > state_.tidy_at)) return false;
+    state_.BookFree(block.chunk(), timestamp, Traces(form), std::nullopt);
     state_.heap.FreeToCommon(block);
     return true;
   }
@@ -169,18 +169,18 @@ class Pool {
   template <Form form>
   ABSL_ATTRIBUTE_ALWAYS_INLINE bool TryFreeAtHome(uint64_t address, Stream stream, const uint32_t& tag) {
     const Heap::Found block = state_.heap.Find(address);
-    const uint64_t date = state_.ring.next_action();
-    if (ABSL_PREDICT_FALSE((block.chunk().tag & ~kLaneMask) != tag || date > state_.tidy_at)) return false;
-    state_.BookFree(block.chunk(), date, Traces(form), stream);
-    state_.whole_home->last_free = date;
-    state_.heap.FreeAtHome(block, date);
+    const uint64_t timestamp = state_.ring.next_action();
+    if (ABSL_PREDICT_FALSE((block.chunk().tag & ~kListMask) != tag || timestamp > state_.tidy_at)) return false;
+    state_.BookFree(block.chunk(), timestamp, Traces(form), stream);
+    state_.whole_home->last_free = timestamp;
+    state_.heap.FreeAndMerge(block, timestamp);
     return true;
   }
 
   bool Traces(Form form) const { return form != kInline && state_.is_tracing(); }
 
   // The place of any request that is served without a miss. `own` is the source of its stream, or null.
-  Place FindReadyPlace(const Source* own, Shape shape);
+  Place FindReadyPlace(const TrackedStream* own, BlockSpec spec);
   // Null on a miss, or if the host has no memory.
   void* TakeReadyPlace(const Request& request);
 
@@ -188,7 +188,7 @@ class Pool {
 
   bool TryIdentify(Stream stream, uint64_t& id);
   // With a fence, which needs the fence lock, leaves in its place one to recycle.
-  bool TryFreeOn(Stream stream, uint64_t id, uint64_t address, Fencer::Fence* fence);
+  bool TryFreeOn(Stream stream, uint64_t id, uint64_t address, FenceManager::Fence* fence);
 
   absl::Status Start();
   void PrepareFork();
@@ -200,7 +200,7 @@ class Pool {
   absl::Status FreeChecked(void* block, std::optional<Stream> stream);
   absl::Status FreeUnchecked(void* block, std::optional<Stream> stream);
   absl::Status FreeWithNoStream(uint64_t address);
-  // The end of a free that may have company: waiters to wake, or lanes and dead streams to clear out.
+  // The end of a free that may have company: waiters to wake, or lists and dead streams to clear out.
   absl::Status AfterFree(absl::Status freed);
 
   absl::StatusOr<void*> TakeOrServe(const Request& request);
@@ -220,7 +220,7 @@ class Pool {
   std::atomic<uint64_t> fenced_stream_ = kForever;
   std::mutex growth_mutex_;
   std::unique_ptr<Grower> grower_;
-  RoomSignal room_;
+  EventCount room_;
   RegionNotifier notifier_;
   FailureReporter reporter_;
   std::optional<Debugger> debugger_;

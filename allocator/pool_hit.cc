@@ -11,25 +11,25 @@
 
 namespace bfc {
 
-// The better fit of the stream's own lane and the common one. On a tie the stream's own wins, since
+// The better fit of the stream's own list and the common one. On a tie the stream's own wins, since
 // nobody else can use it.
-Place Pool::FindReadyPlace(const Source* own, Shape shape) {
+Place Pool::FindReadyPlace(const TrackedStream* own, BlockSpec spec) {
   Heap& heap = state_.heap;
-  const Zone zone = heap.ZoneFor(shape.size);
+  const Zone zone = heap.ZoneFor(spec.size);
   const auto room = [&heap](Place place) { return heap.chunks()[place.first].size; };
-  const bool has_holes = own != nullptr && heap.lanes()[own->lane].bytes != 0;
-  const Place in_lane = has_holes ? BestHole(heap, own->lane, zone, shape) : Place();
-  if (in_lane && room(in_lane) == shape.size) return in_lane;
+  const bool has_holes = own != nullptr && heap.lists()[own->list].bytes != 0;
+  const Place in_own_list = has_holes ? BestHole(heap, own->list, zone, spec) : Place();
+  if (in_own_list && room(in_own_list) == spec.size) return in_own_list;
 
-  const bool takes_any = heap.home().lane() == kCommonLane || streams_.home().Is(own);
-  const Place common = takes_any ? BestHole(heap, kCommonLane, zone, shape) : BestUnmixedHole(heap, zone, shape);
-  return (!in_lane || room(common) < room(in_lane)) && state_.IsReady(common) ? common : in_lane;
+  const bool takes_any = heap.merged().list() == kCommonList || streams_.home().Is(own);
+  const Place common = takes_any ? BestHole(heap, kCommonList, zone, spec) : BestUnmixedHole(heap, zone, spec);
+  return (!in_own_list || room(common) < room(in_own_list)) && state_.IsReady(common) ? common : in_own_list;
 }
 
 void* Pool::TakeReadyPlace(const Request& request) {
-  Source* const own = request.stream ? state_.sources.Find(request.key) : nullptr;
+  TrackedStream* const own = request.stream ? state_.sources.Find(request.key) : nullptr;
   streams_.home().NoteRequest(request.stream ? std::optional(request.key) : std::nullopt, own);
-  const Place place = FindReadyPlace(own, request.shape);
+  const Place place = FindReadyPlace(own, request.spec);
   return place && state_.heap.ReserveRecords() ? state_.Admit(state_.heap.Take(place), request) : nullptr;
 }
 
@@ -48,7 +48,7 @@ void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment) {
   if (!IsUsual(bytes, alignment)) return nullptr;
   const Owner owner = CurrentOwner();
   state_.lock.Acquire();
-  void* const block = state_.heap.home().lane() == kCommonLane ? TryTakeCommon<kOutOfLine>(bytes, owner) : nullptr;
+  void* const block = state_.heap.merged().list() == kCommonList ? TryTakeCommon<kOutOfLine>(bytes, owner) : nullptr;
   state_.lock.Release();
   return block;
 }
@@ -72,21 +72,21 @@ void* Pool::TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream, bool&
   uint64_t id;
   if (!TryIdentify(stream, id)) return nullptr;
   const StreamKey key = {0, id};
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   if (state_.whole_home != nullptr && state_.whole_home->key == key) {
     if (void* const block = TryTakeAtHome<kOutOfLine>(bytes, owner, stream)) return block;
   }
   has_missed = true;
   return TakeReadyPlace(
-      {.bytes = bytes, .shape = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
+      {.bytes = bytes, .spec = {AlignUp(bytes, kUnit)}, .owner = owner, .stream = stream, .key = key});
 } catch (const std::bad_alloc&) {
   return nullptr;
 }
 
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeOn(Stream stream, uint64_t id, uint64_t address,
-                                                         Fencer::Fence* fence) {
-  LockHolder hold(state_.lock);
-  Source* const source = state_.sources.Find({0, id});
+                                                         FenceManager::Fence* fence) {
+  SpinLockHolder hold(state_.lock);
+  TrackedStream* const source = state_.sources.Find({0, id});
   if (source == nullptr) return false;
   if (source->kept != (fence == nullptr)) {
     fenced_stream_.store(source->kept ? kForever : id, std::memory_order_relaxed);
@@ -97,10 +97,10 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeOn(Stream stream, uint64_t
     if (!TryFreeAtHome<kOutOfLine>(address, stream, state_.gates.stream_tag)) return false;
   } else {
     ChunkRef& link = state_.heap.FindLive(address);
-    if ((state_.heap.chunks()[link].tag & ~kLaneMask) != state_.gates.stream_tag || state_.IsTidyingDue()) return false;
-    source->last_free = state_.Discharge(link, source->lane, stream);
+    if ((state_.heap.chunks()[link].tag & ~kListMask) != state_.gates.stream_tag || state_.IsTidyingDue()) return false;
+    source->last_free = state_.Discharge(link, source->list, stream);
   }
-  if (fence != nullptr) *fence = Fencer::Mark(*source, source->last_free, *fence);
+  if (fence != nullptr) *fence = FenceManager::Mark(*source, source->last_free, *fence);
   return true;
 }
 
@@ -115,9 +115,9 @@ bool Pool::TryFree(void* block, Stream stream) try {
   uint64_t id;
   if (address == 0 || !TryIdentify(stream, id)) return false;
   if (fenced_stream_.load(std::memory_order_relaxed) != id) return TryFreeOn(stream, id, address, nullptr);
-  Fencer& fencer = streams_.fencer();
-  LockHolder fence_hold(fencer.lock());
-  Fencer::Fence fence = fencer.Record(stream).value_or(0);
+  FenceManager& fencer = streams_.fencer();
+  SpinLockHolder fence_hold(fencer.lock());
+  FenceManager::Fence fence = fencer.Record(stream).value_or(0);
   const bool freed = fence != 0 && TryFreeOn(stream, id, address, &fence);
   fencer.Recycle(fence);
   return freed;
@@ -133,7 +133,7 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
   if (state_.forked) return UsedAfterFork();
   const uint64_t size = std::min(AlignUp(ask.bytes, kUnit) + (debugger_ ? Debugger::kLeastGuard : 0), kMaxBytes);
   Request request = {.bytes = ask.bytes,
-                     .shape = {size, std::max(ask.alignment, kUnit), ask.upper},
+                     .spec = {size, std::max(ask.alignment, kUnit), ask.upper},
                      .owner = thread_owner,
                      .stream = ask.stream,
                      .may_fail = ask.may_fail};
@@ -150,7 +150,7 @@ absl::StatusOr<void*> Pool::Allocate(const Ask& ask) {
 
 absl::StatusOr<void*> Pool::TakeOrServe(const Request& request) {
   if (!request.in_capture() && (state_.detours & PoolState::kQueueing) == 0) {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     if (void* const block = TakeReadyPlace(request)) return block;
   }
   return Serve(request);
@@ -186,7 +186,7 @@ absl::Status Pool::FreeUnchecked(void* block, std::optional<Stream> stream) {
   if (TryFree(block, *stream)) return absl::OkStatus();
   // Saying what else an address is takes a while, and is better done before the fence lock is held.
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     if (state_.heap.FindLive(address) == kNoChunk) return NotALiveBlock(state_, "free", address);
   }
   BFC_ASSIGN_OR_RETURN(const StreamKey key, streams_.fencer().Identify(*stream));
@@ -196,14 +196,14 @@ absl::Status Pool::FreeUnchecked(void* block, std::optional<Stream> stream) {
 absl::Status Pool::FreeWithNoStream(uint64_t address) {
   bool involves_streams;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     ChunkRef& link = state_.heap.FindLive(address);
     if (link == kNoChunk) return NotALiveBlock(state_, "free", address);
     // A child's destructors free what it inherited. Nothing will be handed out again, so no order matters.
     if (state_.forked) return absl::OkStatus();
     involves_streams = state_.heap.chunks()[link].tag != kLiveTag;
     if (!involves_streams) {
-      state_.Discharge(link, kCommonLane, std::nullopt);
+      state_.Discharge(link, kCommonList, std::nullopt);
       if (state_.waiters == 0 && !state_.IsTidyingDue()) return absl::OkStatus();
     }
   }
@@ -215,7 +215,7 @@ absl::Status Pool::AfterFree(absl::Status freed) {
   bool is_crowded;
   bool is_due;
   {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     has_waiters = state_.waiters != 0;
     is_crowded = state_.sources.is_crowded();
     is_due = state_.IsTidyingDue();

@@ -61,7 +61,7 @@ class Waiter {
 
  private:
   void Change(int by) {
-    LockHolder hold(state_.lock);
+    SpinLockHolder hold(state_.lock);
     state_.waiters += by;
     state_.UpdateGates();
   }
@@ -76,15 +76,15 @@ bool HasRaced(const PoolState& state, const FailureReporter::Findings& findings,
               uint64_t in_use) {
   const Verdict verdict = Judge(findings.header, findings.usage);
   if (verdict == Verdict::kFull || verdict == Verdict::kTooLarge) return false;
-  const Shape& shape = request.shape;
-  if (in_use + shape.size > findings.header.limit_bytes || findings.usage.bytes_in_use + shape.size <= in_use)
+  const BlockSpec& spec = request.spec;
+  if (in_use + spec.size > findings.header.limit_bytes || findings.usage.bytes_in_use + spec.size <= in_use)
     return true;
   uint64_t largest = findings.usage.largest_free_bytes;
   if (state.heap.ends() != nullptr) {
-    LockHolder hold(state.lock);
-    largest = LargestHoleOfEnd(state.heap, shape.upper);
+    SpinLockHolder hold(state.lock);
+    largest = LargestHoleOfEnd(state.heap, spec.upper);
   }
-  return largest >= shape.size + shape.alignment - kUnit;
+  return largest >= spec.size + spec.alignment - kUnit;
 }
 
 }  // namespace
@@ -111,21 +111,21 @@ absl::StatusOr<void*> Pool::Serve(const Request& request) {
   constexpr std::chrono::nanoseconds kLookAgain = std::chrono::milliseconds(20);
   constexpr int kMostRaces = 64;
 
-  const bool could_ever_fit = request.shape.size <= config_.limit;
+  const bool could_ever_fit = request.spec.size <= config_.limit;
   const bool has_callback = could_ever_fit && hooks_.on_pressure && !IsInCallback(this);
   uint64_t in_use_when_asked = UINT64_MAX;
   std::optional<Waiter> waiter;
-  std::optional<Debugger::Pause> no_quarantine;
+  std::optional<Debugger::YieldLock> no_quarantine;
   for (int races = 0;;) {
     const uint32_t epoch = room_.epoch();
     FailedRequest failure = {
-        .requested_bytes = request.bytes, .rounded_bytes = request.shape.size, .alignment = request.shape.alignment};
+        .requested_bytes = request.bytes, .rounded_bytes = request.spec.size, .alignment = request.spec.alignment};
     const uint64_t in_use = [this] {
-      LockHolder hold(state_.lock);
+      SpinLockHolder hold(state_.lock);
       return state_.bytes_in_use;
     }();
     // Nothing that a miss can do would help a full pool, so it fails without a look at the growth mutex.
-    const bool is_full = in_use + request.shape.size > config_.limit;
+    const bool is_full = in_use + request.spec.size > config_.limit;
     if (!is_full) {
       absl::StatusOr<void*> block = Attempt(request, failure);
       if (!block.ok() || *block != nullptr) return block;
@@ -186,13 +186,13 @@ void Pool::TraceFailure(const Request& request, Verdict verdict, uint64_t action
   note.step = request.owner.step;
   note.label = request.owner.label;
   note.verdict = static_cast<uint16_t>(verdict);
-  note.alignment_log2 = std::countr_zero(request.shape.alignment);
+  note.alignment_log2 = std::countr_zero(request.spec.alignment);
   state_.failure_log.Add(note);
   tracer_->SaveAfterFailure();
 }
 
 void Pool::CountFailure() {
-  LockHolder hold(state_.lock);
+  SpinLockHolder hold(state_.lock);
   ++state_.failures;
 }
 

@@ -18,7 +18,7 @@
 #include "allocator/history/labels.h"
 #include "allocator/history/snapshot_ring.h"
 #include "allocator/history/trace_log.h"
-#include "allocator/streams/source_table.h"
+#include "allocator/streams/stream_table.h"
 
 namespace bfc {
 
@@ -35,7 +35,7 @@ struct Ask {
 
 struct Request {
   uint64_t bytes = 0;
-  Shape shape;
+  BlockSpec spec;
   Owner owner;
   std::optional<Stream> stream;
   StreamKey key;  // Of `stream`.
@@ -48,12 +48,12 @@ struct Request {
 struct Gates {
   bool inline_plain = false;
   bool inline_stream_0 = false;
-  // The tag of a block that the path may free, less its lane if on a stream. While a path is shut, as
+  // The tag of a block that the path may free, less its list if on a stream. While a path is shut, as
   // when requests are waiting for room, it is one that no block has.
-  uint32_t inline_plain_tag = kEdgeTag;
-  uint32_t inline_stream_0_tag = kEdgeTag;
-  uint32_t plain_tag = kEdgeTag;
-  uint32_t stream_tag = kEdgeTag;
+  uint32_t inline_plain_tag = kSentinelTag;
+  uint32_t inline_stream_0_tag = kSentinelTag;
+  uint32_t plain_tag = kSentinelTag;
+  uint32_t stream_tag = kSentinelTag;
 };
 
 struct PoolState : PoolMemory {
@@ -85,7 +85,7 @@ struct PoolState : PoolMemory {
   ABSL_ATTRIBUTE_ALWAYS_INLINE void* AdmitFrom(const Heap::Fit& fit, uint64_t bytes, Owner owner, bool traces,
                                                std::optional<Stream> stream) {
     void* block = nullptr;
-    heap.TakeFront(fit, /*at_home=*/stream.has_value(), [&](Chunk& chunk) ABSL_ATTRIBUTE_ALWAYS_INLINE {
+    heap.TakeFront(fit, /*on_main_stream=*/stream.has_value(), [&](Chunk& chunk) ABSL_ATTRIBUTE_ALWAYS_INLINE {
       block = Admit(chunk, fit.size, bytes, owner, traces, stream);
     });
     return block;
@@ -93,35 +93,34 @@ struct PoolState : PoolMemory {
 
   void* Admit(ChunkRef ref, const Request& request) {
     Chunk& block = heap.chunks()[ref];
-    return Admit(block, block.size, request.bytes, request.owner, is_tracing(), request.stream,
-                 request.shape.alignment);
+    return Admit(block, block.size, request.bytes, request.owner, is_tracing(), request.stream, request.spec.alignment);
   }
 
-  // Books the free of a block that is still live in the heap. `date` is the ring's next action.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void BookFree(const Chunk& block, uint64_t date, bool traces,
+  // Books the free of a block that is still live in the heap. `timestamp` is the ring's next action.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void BookFree(const Chunk& block, uint64_t timestamp, bool traces,
                                              std::optional<Stream> stream) {
-    ring.Record(date, bytes_in_use -= block.size);
+    ring.Record(timestamp, bytes_in_use -= block.size);
     if (ABSL_PREDICT_FALSE(traces)) {
       Trace(block, Action::kFree | (stream ? Action::kOnStream : 0), stream.value_or(Stream()));
     }
   }
 
-  // Returns the free's date.
+  // Returns the free's timestamp.
   uint64_t BookFree(ChunkRef ref, std::optional<Stream> stream) {
-    const uint64_t date = ring.next_action();
-    BookFree(heap.chunks()[ref], date, is_tracing(), stream);
-    return date;
+    const uint64_t timestamp = ring.next_action();
+    BookFree(heap.chunks()[ref], timestamp, is_tracing(), stream);
+    return timestamp;
   }
 
-  // Frees the block that the heap's FindLive found, into `lane`. Returns the free's date.
-  uint64_t Discharge(ChunkRef& link, Lane lane, std::optional<Stream> stream) {
-    const uint64_t date = BookFree(link, stream);
-    heap.Free(link, lane, date);
-    if (heap.lanes().may_hold_any()) ScheduleTidying();
-    return date;
+  // Frees the block that the heap's FindLive found, into `list`. Returns the free's timestamp.
+  uint64_t Discharge(ChunkRef& link, FreeListId list, std::optional<Stream> stream) {
+    const uint64_t timestamp = BookFree(link, stream);
+    heap.Free(link, list, timestamp);
+    if (heap.lists().may_hold_any()) ScheduleTidying();
+    return timestamp;
   }
 
-  // A pool that never misses would never look at its lanes, so while they hold anything a free leaves
+  // A pool that never misses would never look at its lists, so while they hold anything a free leaves
   // the inline path now and then to do that.
   static constexpr uint64_t kActionsPerTidying = 256;
   void ScheduleTidying() { tidy_at = std::min(tidy_at, ring.actions() + kActionsPerTidying); }
@@ -153,9 +152,9 @@ struct PoolState : PoolMemory {
   // Call after a change to anything that it reads.
   void UpdateGates() {
     const bool is_usual = waiters == 0 && !forked && (detours & kSpecial) == 0;
-    const bool has_home = heap.home().lane() != kCommonLane;
+    const bool has_home = heap.merged().list() != kCommonList;
     const bool is_lean = !is_tracing() && heap.splits_exactly();
-    const auto tag = [is_usual](bool is_open) { return is_usual && is_open ? kLiveTag : kEdgeTag; };
+    const auto tag = [is_usual](bool is_open) { return is_usual && is_open ? kLiveTag : kSentinelTag; };
     gates.inline_plain = is_lean && !has_home;
     gates.inline_stream_0 = is_lean && home_handles != 0;
     gates.inline_plain_tag = tag(gates.inline_plain);
@@ -183,7 +182,7 @@ struct PoolState : PoolMemory {
   Gates gates;
   uint64_t tidy_at = kForever;
   // The home stream, while the common holes are all that it has to search. Otherwise null.
-  Source* whole_home = nullptr;
+  TrackedStream* whole_home = nullptr;
   // The handles below this name that stream. Read without the lock, it is only a hint.
   std::atomic<uint64_t> home_handles = 0;
   uint32_t waiters = 0;
@@ -193,7 +192,7 @@ struct PoolState : PoolMemory {
   uint64_t failures = 0;
   uint64_t allocs_when_cleared = 0;
   uint64_t frees_when_cleared = 0;
-  SourceTable sources;
+  StreamTable sources;
 
   // These need no lock.
   std::atomic<uint64_t> stack_interval = 0;

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 #include "allocator/growth/grower.h"
 #include "bfc/hooks.h"
 
@@ -28,7 +28,7 @@ class RegionNotifier {
       events.clear();
       return false;
     }
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     try {
       queue_.empty() ? queue_.swap(events) : void(queue_.insert(queue_.end(), events.begin(), events.end()));
       events.clear();
@@ -39,7 +39,7 @@ class RegionNotifier {
 
   void Deliver() {
     absl::Cleanup resign_on_exception = [this] {
-      LockHolder hold(lock_);
+      SpinLockHolder hold(lock_);
       delivering_ = false;
     };
     while (const std::optional<RegionEvent> event = NextOrResign()) {
@@ -49,13 +49,13 @@ class RegionNotifier {
     std::move(resign_on_exception).Cancel();
   }
 
-  Lock& lock() { return lock_; }
+  SpinLock& lock() { return lock_; }
   // In a forked child, where the thread that was delivering is gone. Needs the lock.
   void ForgetDeliverer() { delivering_ = false; }
 
  private:
   std::optional<RegionEvent> NextOrResign() {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     delivering_ = !queue_.empty();
     if (!delivering_) return std::nullopt;
     const RegionEvent event = queue_[next_++];
@@ -64,7 +64,7 @@ class RegionNotifier {
   }
 
   const Hooks& hooks_;
-  Lock lock_;
+  SpinLock lock_;
   std::vector<RegionEvent> queue_;
   size_t next_ = 0;
   bool delivering_ = false;

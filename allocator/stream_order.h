@@ -1,7 +1,7 @@
-// Frees that are ordered on streams: which lane they wait in, and what ends their wait.
+// Frees that are ordered on streams: which list they wait in, and what ends their wait.
 //
-// A free goes into the lane of the sources that may still touch the block. Its own stream can take
-// from that lane at once. Anyone else gets the memory after Poll finds the wait over, behind a
+// A free goes into the list of the sources that may still touch the block. Its own stream can take
+// from that list at once. Anyone else gets the memory after Poll finds the wait over, behind a
 // device-side wait (Borrow), or after the host has blocked (Drain). The same holds for the frees of
 // the home stream, which wait inside the common holes.
 //
@@ -15,9 +15,9 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "allocator/home_stream.h"
+#include "allocator/main_stream.h"
 #include "allocator/pool_state.h"
-#include "allocator/streams/fencer.h"
+#include "allocator/streams/fence_manager.h"
 
 namespace bfc {
 
@@ -29,11 +29,11 @@ class StreamOrder {
         can_wait_(fencer_.timeline() == nullptr || fencer_.timeline()->can_wait()),
         keep_streams_(keep_streams),
         // Frees that merge share the later one's wait, and where nothing can hurry a wait that is not allowed.
-        home_(state, /*enabled=*/can_wait_, legacy_handles) {}
+        merged_(state, /*enabled=*/can_wait_, legacy_handles) {}
 
-  Fencer& fencer() { return fencer_; }
-  HomeStream& home() { return home_; }
-  // If false, no stream is kept, no lane is awaitable, and only Poll ends a free.
+  FenceManager& fencer() { return fencer_; }
+  MainStream& home() { return merged_; }
+  // If false, no stream is kept, no list is awaitable, and only Poll ends a free.
   bool can_wait() const { return can_wait_; }
 
   // Frees any block, in the order of `stream` if there is one. An error leaves the block live.
@@ -47,7 +47,7 @@ class StreamOrder {
 
   // The rest needs the growth mutex, or a pool that nobody else is using.
 
-  // Keeps the home stream as it is, for as long as it lives; see HomeStream::Freeze.
+  // Keeps the home stream as it is, for as long as it lives; see MainStream::Freeze.
   class Freeze {
    public:
     explicit Freeze(StreamOrder& streams) : streams_(streams) { Set(true); }
@@ -58,14 +58,14 @@ class StreamOrder {
 
    private:
     void Set(bool frozen) {
-      LockHolder hold(streams_.state_.lock);
-      streams_.home_.Freeze(frozen);
+      SpinLockHolder hold(streams_.state_.lock);
+      streams_.merged_.Freeze(frozen);
     }
 
     StreamOrder& streams_;
   };
 
-  // Which lanes a call looks at. Only kAll takes longer with more streams or more pending frees.
+  // Which lists a call looks at. Only kAll takes longer with more streams or more pending frees.
   enum class Scope {
     kQuiet,  // A few, in turn, and of their streams only those that have not freed for a while.
     kSome,   // A few, in turn.
@@ -74,10 +74,10 @@ class StreamOrder {
 
   // Makes sure that there is a source for a request's capture.
   absl::Status Follow(Stream stream, StreamKey key);
-  // Moves frees that are over to the common lane. Never blocks, and is safe during a capture.
+  // Moves frees that are over to the common list. Never blocks, and is safe during a capture.
   absl::Status Poll(Scope scope);
-  // The lanes that a stream could wait for, sorted. Unlike the other methods, needs the allocation lock.
-  std::vector<Lane> AwaitableLanes(Scope scope);
+  // The lists that a stream could wait for, sorted. Unlike the other methods, needs the allocation lock.
+  std::vector<FreeListId> AwaitableLists(Scope scope);
   // Makes the request's stream wait for every free in a claimed place, and then commits the place.
   // Returns null, with the place still claimed, if some free has no fence.
   absl::StatusOr<void*> Borrow(const Request& request, Place claimed);
@@ -90,31 +90,31 @@ class StreamOrder {
 
  private:
   // The latest free that must be awaited on each source.
-  using Dates = std::vector<std::pair<Source*, uint64_t>>;
+  using Timestamps = std::vector<std::pair<TrackedStream*, uint64_t>>;
 
   // These need the allocation lock.
-  Source& SourceFor(Stream stream, StreamKey key);
-  Source& Stranger();
-  void NoteDates(const Chunk& piece, Dates& dates) const;
-  Dates SourcesToPoll(const std::vector<Lane>& lanes, Scope scope) const;
-  SourceSet SourcesOfFree(const Chunk& block, std::optional<Stream> stream, StreamKey key);
-  Source* UnfinishedOrigin(const Chunk& block) const;
-  void RetireFinished(const std::vector<Lane>& lanes, Scope scope);
+  TrackedStream& SourceFor(Stream stream, StreamKey key);
+  TrackedStream& Stranger();
+  void NoteDates(const Chunk& piece, Timestamps& timestamps) const;
+  Timestamps SourcesToPoll(const std::vector<FreeListId>& lists, Scope scope) const;
+  StreamSet SourcesOfFree(const Chunk& block, std::optional<Stream> stream, StreamKey key);
+  TrackedStream* UnfinishedOrigin(const Chunk& block) const;
+  void RetireFinished(const std::vector<FreeListId>& lists, Scope scope);
 
   // These need the fence lock.
-  absl::Status MakeRoomForMark(Source& source);
+  absl::Status MakeRoomForMark(TrackedStream& source);
   // Needs the allocation lock too.
-  void SealEarlierFrees(Lane lane, const SourceSet& sources, const std::vector<Fencer::Fence>& fences);
+  void SealEarlierFrees(FreeListId list, const StreamSet& sources, const std::vector<FenceManager::Fence>& fences);
   absl::Status FollowLocked(Stream stream, StreamKey key);
 
-  absl::StatusOr<bool> Await(const Dates& dates);
+  absl::StatusOr<bool> Await(const Timestamps& timestamps);
   absl::StatusOr<StreamKey> IdentifyOutsideCapture(Stream stream, const char* verb) const;
 
   PoolState& state_;
-  Fencer fencer_;
+  FenceManager fencer_;
   const bool can_wait_;
   const bool keep_streams_;
-  HomeStream home_;
+  MainStream merged_;
   bool may_have_open_capture_ = false;  // Under the fence lock.
 };
 

@@ -53,8 +53,8 @@ uint64_t LargestFreeBlock(const PoolState& state) {
   const Heap& heap = state.heap;
   uint64_t largest = 0;
   uint64_t unseen = FreeBytes(state);
-  const auto measure = [&](HomeFrees::Part part) {
-    if (part.date != 0) return true;
+  const auto measure = [&](MergedFrees::Part part) {
+    if (part.timestamp != 0) return true;
     state.pages.ForEachRun({part.address, part.size}, true, [&](AddressRange run) {
       largest = std::max(largest, run.bytes);
       unseen = Excess(unseen, run.bytes);
@@ -64,13 +64,13 @@ uint64_t LargestFreeBlock(const PoolState& state) {
   // Often all that is free is at the zones' unused ends, and then no pending hole need be looked at.
   for (size_t set = 0; set < heap.common_sets(); ++set) {
     const ChunkRef last = heap.CommonSet(set).Last(heap.chunks());
-    if (last != kNoChunk) heap.home().ForEachPart(heap.chunks(), heap.chunks()[last], measure);
+    if (last != kNoChunk) heap.merged().ForEachPart(heap.chunks(), heap.chunks()[last], measure);
   }
   for (size_t set = 0; set < heap.common_sets(); ++set) {
     bool is_last = true;
-    ScanDown(heap, heap.CommonSet(set), state.pause(), [&](ChunkRef ref) {
+    ScanDown(heap, heap.CommonSet(set), state.yield(), [&](ChunkRef ref) {
       if (std::min(heap.chunks()[ref].size, unseen) <= largest) return false;
-      if (!std::exchange(is_last, false)) heap.home().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
+      if (!std::exchange(is_last, false)) heap.merged().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
       return true;
     });
   }
@@ -81,9 +81,9 @@ uint64_t LargestFreeBlock(const PoolState& state) {
 struct HeapCopy {
   MappedBuffer records;
   std::vector<ChunkRef> regions;
-  PageTable pages{0};
-  HomeFrees home;
-  std::vector<ChunkState> lane_states;
+  PageBitmap pages{0};
+  MergedFrees home;
+  std::vector<ChunkState> list_states;
   uint64_t record_count = 0;
 };
 
@@ -92,7 +92,7 @@ void CopyHeap(const PoolState& state, HeapCopy& copy, MapHeader& header) {
   for (uint64_t bytes = 0;;) {
     if (!copy.records.Reserve(bytes)) throw std::bad_alloc();
     copy.records.Prefault(bytes);
-    LockHolder hold(state.lock);
+    SpinLockHolder hold(state.lock);
     const uint64_t needed = state.heap.record_bytes();
     if (needed > bytes) {
       bytes = needed + needed / 16;
@@ -102,10 +102,10 @@ void CopyHeap(const PoolState& state, HeapCopy& copy, MapHeader& header) {
     copy.record_count = needed / sizeof(Chunk);
     copy.regions = state.heap.regions();
     copy.pages = state.pages;
-    copy.home = state.heap.home();
-    copy.lane_states = {ChunkState::kFree};
-    for (Lane lane = 1; lane <= state.sources.last_lane(); ++lane) {
-      copy.lane_states.push_back(state.sources.WaitsForGraph(lane) ? ChunkState::kGraphHeld : ChunkState::kPending);
+    copy.home = state.heap.merged();
+    copy.list_states = {ChunkState::kFree};
+    for (FreeListId list = 1; list <= state.sources.last_list(); ++list) {
+      copy.list_states.push_back(state.sources.WaitsForGraph(list) ? ChunkState::kGraphHeld : ChunkState::kPending);
     }
     return CopyCounters(state, header);
   }
@@ -115,11 +115,11 @@ class MapBuilder {
  public:
   MapBuilder(const HeapCopy& copy, MemoryMap& map) : copy_(copy), map_(map) {}
 
-  void AddRegion(ChunkRef edge) {
+  void AddRegion(ChunkRef sentinel) {
     const Chunks chunks(copy_.records.data());
-    copy_.pages.ForEachRun({chunks[edge].address, chunks[edge].size}, true,
+    copy_.pages.ForEachRun({chunks[sentinel].address, chunks[sentinel].size}, true,
                            [this](AddressRange run) { map_.regions.push_back(run); });
-    for (ChunkRef ref = chunks[edge].next; ref != edge; ref = chunks[ref].next) {
+    for (ChunkRef ref = chunks[sentinel].next; ref != sentinel; ref = chunks[ref].next) {
       (chunks[ref].tag & kLiveTag) != 0 ? AddBlock(chunks[ref]) : AddHole(chunks[ref]);
     }
   }
@@ -145,18 +145,19 @@ class MapBuilder {
   }
 
   void AddHole(const Chunk& hole) {
-    if (hole.lane() != kCommonLane)
-      return AddPart({hole.address, hole.size, hole.action}, copy_.lane_states[hole.lane()]);
-    copy_.home.ForEachPart(Chunks(copy_.records.data()), hole, [this](HomeFrees::Part part) {
-      AddPart(part, part.date == 0 ? ChunkState::kFree : ChunkState::kPending);
+    if (hole.list() != kCommonList)
+      return AddPart({hole.address, hole.size, hole.action}, copy_.list_states[hole.list()]);
+    copy_.home.ForEachPart(Chunks(copy_.records.data()), hole, [this](MergedFrees::Part part) {
+      AddPart(part, part.timestamp == 0 ? ChunkState::kFree : ChunkState::kPending);
       return true;
     });
   }
 
   // Address space with no memory behind it is not a chunk.
-  void AddPart(HomeFrees::Part part, ChunkState state) {
+  void AddPart(MergedFrees::Part part, ChunkState state) {
     copy_.pages.ForEachRun({part.address, part.size}, true, [&](AddressRange run) {
-      map_.chunks.push_back({.address = run.address, .size = run.bytes, .action_count = part.date, .state = state});
+      map_.chunks.push_back(
+          {.address = run.address, .size = run.bytes, .action_count = part.timestamp, .state = state});
     });
   }
 
@@ -178,20 +179,20 @@ MemoryMap TakeMap(const PoolState& state, const Config& config) {
   DescribeSetting(state, config, map);
   map.chunks.reserve(copy.record_count);
   MapBuilder builder(copy, map);
-  for (const ChunkRef edge : copy.regions) builder.AddRegion(edge);
+  for (const ChunkRef sentinel : copy.regions) builder.AddRegion(sentinel);
   return map;
 }
 
 Usage TakeUsage(const PoolState& state, const Config& config, MapHeader& header) {
   DescribeSetting(state, config, header);
-  LockHolder hold(state.lock);
+  SpinLockHolder hold(state.lock);
   Usage usage;
   usage.largest_free_bytes = LargestFreeBlock(state);
   CopyCounters(state, header);
   usage.bytes_in_use = state.bytes_in_use;
-  usage.pending_bytes = state.heap.home().bytes();
-  for (Lane lane = 1; lane <= state.sources.last_lane(); ++lane) {
-    (state.sources.WaitsForGraph(lane) ? usage.graph_bytes : usage.pending_bytes) += state.heap.lanes()[lane].bytes;
+  usage.pending_bytes = state.heap.merged().bytes();
+  for (FreeListId list = 1; list <= state.sources.last_list(); ++list) {
+    (state.sources.WaitsForGraph(list) ? usage.graph_bytes : usage.pending_bytes) += state.heap.lists()[list].bytes;
   }
   usage.free_bytes = state.pool_bytes - usage.pool_bytes();
   usage.chunks_in_use = state.allocs - state.frees();
@@ -199,7 +200,7 @@ Usage TakeUsage(const PoolState& state, const Config& config, MapHeader& header)
 }
 
 Stats TakeStats(const PoolState& state, const Config& config) {
-  LockHolder hold(state.lock);
+  SpinLockHolder hold(state.lock);
   const uint64_t largest_free_block = LargestFreeBlock(state);
   return {
       .num_allocs = state.allocs - state.allocs_when_cleared,
@@ -222,7 +223,7 @@ Stats TakeStats(const PoolState& state, const Config& config) {
 }
 
 absl::Status ValidateState(const PoolState& state, const Config& config) {
-  LockHolder hold(state.lock);
+  SpinLockHolder hold(state.lock);
   Heap::Totals totals;
   BFC_RETURN_IF_ERROR(state.heap.Validate(totals));
   if (totals.live_bytes != state.bytes_in_use || totals.live_chunks != state.allocs - state.frees()) {
@@ -230,14 +231,14 @@ absl::Status ValidateState(const PoolState& state, const Config& config) {
   }
   const Chunks chunks = state.heap.chunks();
   uint64_t backed = 0;
-  for (const ChunkRef edge : state.heap.regions()) {
-    backed += state.pages.CountBytes({chunks[edge].address, chunks[edge].size}, true);
-    for (ChunkRef ref = chunks[edge].next; ref != edge; ref = chunks[ref].next) {
+  for (const ChunkRef sentinel : state.heap.regions()) {
+    backed += state.pages.CountBytes({chunks[sentinel].address, chunks[sentinel].size}, true);
+    for (ChunkRef ref = chunks[sentinel].next; ref != sentinel; ref = chunks[ref].next) {
       const Chunk& chunk = chunks[ref];
-      if (chunk.tag == kCommonLane) {
+      if (chunk.tag == kCommonList) {
         bool is_backed = true;
-        state.heap.home().ForEachPart(chunks, chunk, [&](HomeFrees::Part part) {
-          is_backed = part.date == 0 || state.pages.IsBacked({part.address, part.size});
+        state.heap.merged().ForEachPart(chunks, chunk, [&](MergedFrees::Part part) {
+          is_backed = part.timestamp == 0 || state.pages.IsBacked({part.address, part.size});
           return is_backed;
         });
         if (!is_backed) return absl::InternalError("a pending free has lost a page");
@@ -246,7 +247,7 @@ absl::Status ValidateState(const PoolState& state, const Config& config) {
       if ((chunk.tag & kClaimedTag) != 0 && !config.debug)
         return absl::InternalError("a hole was set aside and never put back");
       if (!state.pages.IsBacked({chunk.address, chunk.size})) return absl::InternalError("a block has lost a page");
-      if (chunk.is_hole() && state.sources.SourcesOf(chunk.lane()).empty()) {
+      if (chunk.is_hole() && state.sources.SourcesOf(chunk.list()).empty()) {
         return absl::InternalError("a free is waiting for nothing");
       }
     }

@@ -109,7 +109,7 @@ class Tracer::Session {
     }
     if (parts.stacks && config_.stacks == 0) state_.SampleStacks(kDefaultStackInterval);
     actions_ = std::move(actions);
-    LockHolder pool_hold(state_.lock);
+    SpinLockHolder pool_hold(state_.lock);
     first_action_ = state_.ring.actions() + 1;
     state_.actions = actions_.get();
     state_.UpdateGates();
@@ -143,7 +143,7 @@ class Tracer::Session {
       if (log.log != nullptr && actions_ != nullptr) std::exchange(log.log, nullptr)->StopListening();
     }
     state_.SampleStacks(config_.stacks);
-    LockHolder pool_hold(state_.lock);
+    SpinLockHolder pool_hold(state_.lock);
     state_.actions = nullptr;
     state_.UpdateGates();
   }

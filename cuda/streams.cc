@@ -49,7 +49,7 @@ absl::Status Event::Block() const {
   return device.RunRelaxed([&](const Driver& driver) { return driver.cuEventSynchronize(handle); });
 }
 
-absl::Status Event::HoldUp(const Device& waiter, CUstream stream) const {
+absl::Status Event::MakeStreamWait(const Device& waiter, CUstream stream) const {
   return waiter.Run([&](const Driver& driver) {
     absl::Status status = CheckOutsideCapture(driver, stream);
     return status.ok() ? driver.cuStreamWaitEvent(stream, handle, 0) : status;

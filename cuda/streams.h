@@ -32,7 +32,7 @@ struct Event {
   absl::StatusOr<bool> HasPassed() const;
   absl::Status Block() const;
   // `stream` may belong to any device. A default stream is that of `waiter`.
-  absl::Status HoldUp(const Device& waiter, CUstream stream) const;
+  absl::Status MakeStreamWait(const Device& waiter, CUstream stream) const;
 
   Device device;
   CUevent handle;

@@ -22,6 +22,6 @@ bfc_library(
 )
 
 exports_files(
-    ["lock.cc"],
+    ["spin_lock.cc"],
     visibility = ["//tests/model:__pkg__"],
 )

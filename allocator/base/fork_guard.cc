@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 
 namespace bfc {
 
@@ -29,18 +29,18 @@ struct ForkGuard::Registry {
     lock.Release();
   }
 
-  Lock lock;
+  SpinLock lock;
   std::vector<ForkGuard*> guards;
 };
 
 ForkGuard::ForkGuard(std::function<void()> prepare, std::function<void(bool)> finish)
     : prepare_(std::move(prepare)), finish_(std::move(finish)) {
-  LockHolder hold(Registry::Get().lock);
+  SpinLockHolder hold(Registry::Get().lock);
   Registry::Get().guards.push_back(this);
 }
 
 ForkGuard::~ForkGuard() {
-  LockHolder hold(Registry::Get().lock);
+  SpinLockHolder hold(Registry::Get().lock);
   std::erase(Registry::Get().guards, this);
 }
 

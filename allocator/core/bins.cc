@@ -162,7 +162,7 @@ ChunkRef Bins::Previous(Chunks chunks, ChunkRef ref) const {
   return previous != kNoChunk ? previous : LastBelow(chunks, chunks[ref].hole.bin);
 }
 
-int64_t Bins::Check(Chunks chunks, Lane lane) const {
+int64_t Bins::Check(Chunks chunks, FreeListId list) const {
   for (uint32_t word = 0; word < kWords; ++word) {
     uint64_t bits = 0;
     for (uint32_t bit = 0; bit < 64; ++bit) bits |= static_cast<uint64_t>(roots_[word * 64 + bit] != kNoChunk) << bit;
@@ -172,7 +172,7 @@ int64_t Bins::Check(Chunks chunks, Lane lane) const {
   uint32_t place_in_bin = 0;
   for (ChunkRef last = kNoChunk, ref = First(chunks); ref != kNoChunk; last = ref, ref = Next(chunks, ref), ++count) {
     const Chunk& chunk = chunks[ref];
-    if (chunk.tag != lane || chunk.hole.bin != BinOf(chunk.size)) return -1;
+    if (chunk.tag != list || chunk.hole.bin != BinOf(chunk.size)) return -1;
     if (last != kNoChunk && !Precedes(chunks[last], chunk)) return -1;
     if ((chunk.hole.parent == kNoChunk) != (roots_[chunk.hole.bin] == ref)) return -1;
     const uint8_t links = links_[chunk.hole.bin];

@@ -1,4 +1,4 @@
-// The holes of one lane and zone, ordered by (size, address).
+// The holes of one list and zone, ordered by (size, address).
 //
 // There are 32 bins per doubling of size, under two levels of occupancy bitmaps. Most bins hold one
 // hole or none, and those cases are inline. A fuller bin is a search tree: a chain of right links
@@ -76,8 +76,8 @@ class Bins {
   ChunkRef Last(Chunks chunks) const;
   ChunkRef Previous(Chunks chunks, ChunkRef ref) const;
 
-  // Returns the number of holes, or -1 if the bitmaps or trees are wrong or a hole is not of `lane`.
-  int64_t Check(Chunks chunks, Lane lane) const;
+  // Returns the number of holes, or -1 if the bitmaps or trees are wrong or a hole is not of `list`.
+  int64_t Check(Chunks chunks, FreeListId list) const;
 
  private:
   static constexpr int kMantissaBits = 5;

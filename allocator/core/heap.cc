@@ -11,7 +11,7 @@ bool Heap::AddRecords() {
 }
 
 Bins& Heap::BinsOf(const Chunk& hole) {
-  if (hole.tag != kCommonLane) return lanes_[hole.tag].bins[ZoneAt(hole.address)];
+  if (hole.tag != kCommonList) return lists_[hole.tag].bins[ZoneAt(hole.address)];
   if (ends_ == nullptr || hole.address < ends_->gap_start) return common_[ZoneAt(hole.address)];
   return hole.address < ends_->gap_end ? ends_->gap : ends_->upper;
 }
@@ -19,14 +19,14 @@ Bins& Heap::BinsOf(const Chunk& hole) {
 void Heap::MakeCommonHole(ChunkRef ref) {
   const Chunks chunks = this->chunks();
   Chunk& hole = chunks[ref];
-  hole.tag = kCommonLane;
+  hole.tag = kCommonList;
   for (const ChunkRef side : {hole.prev, hole.next}) {
-    if (chunks[side].tag != kCommonLane) continue;
+    if (chunks[side].tag != kCommonList) continue;
     Chunk neighbour = chunks[side];
     BinsOf(neighbour).Remove(chunks, side);
     // Unlinking first leaves Join the spare record that it may need, so a free never fails.
     Unlink(chunks, side);
-    home_.Join(records_, hole, neighbour);
+    merged_.Join(records_, hole, neighbour);
     hole.address = std::min(hole.address, neighbour.address);
     hole.size += neighbour.size;
   }
@@ -37,36 +37,36 @@ void Heap::MakeCommonHole(ChunkRef ref) {
   BinsOf(hole).Insert(chunks, ref);
 }
 
-void Heap::MakePendingHole(ChunkRef ref, Lane lane, uint64_t date) {
+void Heap::MakePendingHole(ChunkRef ref, FreeListId list, uint64_t timestamp) {
   const Chunks chunks = this->chunks();
   const Chunk& chunk = chunks[ref];
-  const bool joins_prev = Joins(chunks[chunk.prev], lane, date);
-  const bool joins_next = Joins(chunks[chunk.next], lane, date);
-  lanes_.Add(lane, chunk.size, date);
-  if (joins_prev) date = std::max(date, chunks[chunk.prev].action);
-  if (joins_next) date = std::max(date, chunks[chunk.next].action);
-  Merge(chunks, lanes_[lane].bins[ZoneAt(chunk.address)], ref, lane, joins_prev, joins_next,
-        [date](Chunk& hole, bool /*is_new*/) { hole.action = date; });
+  const bool joins_prev = Joins(chunks[chunk.prev], list, timestamp);
+  const bool joins_next = Joins(chunks[chunk.next], list, timestamp);
+  lists_.Add(list, chunk.size, timestamp);
+  if (joins_prev) timestamp = std::max(timestamp, chunks[chunk.prev].action);
+  if (joins_next) timestamp = std::max(timestamp, chunks[chunk.next].action);
+  Merge(chunks, lists_[list].bins[ZoneAt(chunk.address)], ref, list, joins_prev, joins_next,
+        [timestamp](Chunk& hole, bool /*is_new*/) { hole.action = timestamp; });
 }
 
-void Heap::MixIn(ChunkRef ref, uint64_t date) {
+void Heap::MixIn(ChunkRef ref, uint64_t timestamp) {
   Chunk& chunk = chunks()[ref];
-  HomeFrees::ClearSpans(chunk);
-  home_.Freed(chunk, chunk.size, date);
+  MergedFrees::ClearSubranges(chunk);
+  merged_.Freed(chunk, chunk.size, timestamp);
   MakeCommonHole(ref);
 }
 
-void Heap::Free(ChunkRef& link, Lane lane, uint64_t date) {
+void Heap::Free(ChunkRef& link, FreeListId list, uint64_t timestamp) {
   const ChunkRef ref = FreeAndClaim(link).first;
-  if (lane == kCommonLane) return MakeCommonHole(ref);
-  is_united_&& lane == home_.lane() ? MixIn(ref, date) : MakePendingHole(ref, lane, date);
+  if (list == kCommonList) return MakeCommonHole(ref);
+  is_merging_&& list == merged_.list() ? MixIn(ref, timestamp) : MakePendingHole(ref, list, timestamp);
 }
 
 Place Heap::FreeAndClaim(ChunkRef& link) {
   const ChunkRef ref = link;
   LiveMap::Erase(chunks()[ref], link);
   Chunk& chunk = chunks()[ref];
-  chunk.tag = kCommonLane | kClaimedTag;
+  chunk.tag = kCommonList | kClaimedTag;
   chunk.action = 0;
   return {ref, chunk.address, chunk.size};
 }
@@ -74,8 +74,8 @@ Place Heap::FreeAndClaim(ChunkRef& link) {
 ChunkRef Heap::Take(Place place) {
   const Chunk& hole = chunks()[place.first];
   const bool is_front = ends_ == nullptr && place.address == hole.address && place.size <= hole.size;
-  if (!is_front || (hole.tag == kCommonLane && home_.IsMixed(hole))) return Commit(Claim(place));
-  if (hole.tag != kCommonLane) lanes_[hole.tag].bytes -= place.size;
+  if (!is_front || (hole.tag == kCommonList && merged_.IsMixed(hole))) return Commit(Claim(place));
+  if (hole.tag != kCommonList) lists_[hole.tag].bytes -= place.size;
   return Cut(BinsOf(hole), place.first, place.size, hole.tag, [](Chunk& /*block*/) {});
 }
 
@@ -90,7 +90,7 @@ Place Heap::Claim(Place place) {
       const ChunkRef front = SplitFront(chunks, ref, address - chunks[ref].address);
       chunks[front].tag = chunks[ref].tag;
       chunks[front].action = chunks[ref].action;
-      if (chunks[ref].tag == kCommonLane) home_.Split(records_, chunks[front], chunks[ref]);
+      if (chunks[ref].tag == kCommonList) merged_.Split(records_, chunks[front], chunks[ref]);
       return front;
     };
     const auto put_back = [&](ChunkRef rest) { BinsOf(chunks[rest]).Insert(chunks, rest); };
@@ -107,24 +107,24 @@ Place Heap::Claim(Place place) {
   return place;
 }
 
-ChunkRef Heap::Commit(Place claimed, std::optional<Lane> lane) {
+ChunkRef Heap::Commit(Place claimed, std::optional<FreeListId> list) {
   const Chunks chunks = this->chunks();
   Chunk& block = chunks[claimed.first];
   uint64_t size = 0;
-  Lane covered = kCommonLane;
+  FreeListId covered = kCommonList;
   for (ChunkRef ref = claimed.first; size < claimed.size; ref = block.next) {
     Chunk& piece = chunks[ref];
     size += piece.size;
-    if (piece.lane() != kCommonLane) {
-      covered = piece.lane();
-      lanes_[covered].bytes -= piece.size;
-    } else if (home_.Unmix(records_, piece)) {
-      covered = home_.lane();
+    if (piece.list() != kCommonList) {
+      covered = piece.list();
+      lists_[covered].bytes -= piece.size;
+    } else if (merged_.Unmix(records_, piece)) {
+      covered = merged_.list();
     }
     if (ref != claimed.first) Unlink(chunks, ref);
   }
   block.size = size;
-  block.tag = kLiveTag | lane.value_or(covered);
+  block.tag = kLiveTag | list.value_or(covered);
   live_.Insert(chunks, claimed.first);
   return claimed.first;
 }
@@ -133,11 +133,11 @@ void Heap::Abandon(Place claimed) {
   ChunkRef ref = claimed.first;
   for (uint64_t size = 0; size < claimed.size;) {
     const Chunk piece = chunks()[ref];
-    if (piece.lane() == kCommonLane) {
+    if (piece.list() == kCommonList) {
       MakeCommonHole(ref);
     } else {
-      lanes_[piece.lane()].bytes -= piece.size;
-      MakePendingHole(ref, piece.lane(), piece.action);
+      lists_[piece.list()].bytes -= piece.size;
+      MakePendingHole(ref, piece.list(), piece.action);
     }
     size += piece.size;
     ref = piece.next;
@@ -146,16 +146,16 @@ void Heap::Abandon(Place claimed) {
 
 void Heap::Retire(Place claimed) {
   Chunk& hole = chunks()[claimed.first];
-  lanes_[hole.lane()].bytes -= hole.size;
+  lists_[hole.list()].bytes -= hole.size;
   hole.action = 0;
   MakeCommonHole(claimed.first);
 }
 
-void Heap::ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionRef<void(Place)> claimed) {
+void Heap::ClaimFreedBy(FreeListId list, uint64_t timestamp, bool thorough, absl::FunctionRef<void(Place)> claimed) {
   // A scan that passes over n later holes is followed by n / kHolesPerCall calls that look at none.
   constexpr uint64_t kHolesPerCall = 32;
-  PendingLane& entry = lanes_[lane];
-  if (date < entry.oldest) return;
+  PendingList& entry = lists_[list];
+  if (timestamp < entry.oldest) return;
   if (!thorough && entry.scans_to_skip != 0) {
     --entry.scans_to_skip;
     return;
@@ -166,7 +166,7 @@ void Heap::ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionR
   for (const Bins& bins : entry.bins) {
     for (ChunkRef next = bins.First(chunks); next != kNoChunk;) {
       const ChunkRef ref = std::exchange(next, bins.Next(chunks, next));
-      if (chunks[ref].action <= date) {
+      if (chunks[ref].action <= timestamp) {
         claimed(Claim({ref, chunks[ref].address, chunks[ref].size}));
       } else {
         oldest = std::min(oldest, chunks[ref].action);
@@ -181,13 +181,13 @@ void Heap::ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionR
 void Heap::AddRegion(uint64_t address, uint64_t size) {
   const Chunks chunks = this->chunks();
   const auto later = std::partition_point(regions_.begin(), regions_.end(),
-                                          [&](ChunkRef edge) { return chunks[edge].address < address; });
+                                          [&](ChunkRef sentinel) { return chunks[sentinel].address < address; });
   // The one step that can throw comes first.
-  ChunkRef& edge = *regions_.insert(later, kNoChunk);
-  edge = records_.New(chunks);
+  ChunkRef& sentinel = *regions_.insert(later, kNoChunk);
+  sentinel = records_.New(chunks);
   const ChunkRef hole = records_.New(chunks);
-  chunks[edge] = {.address = address, .size = size, .prev = hole, .next = hole, .tag = kEdgeTag};
-  chunks[hole] = {.address = address, .size = size, .prev = edge, .next = edge, .tag = kCommonLane};
+  chunks[sentinel] = {.address = address, .size = size, .prev = hole, .next = hole, .tag = kSentinelTag};
+  chunks[hole] = {.address = address, .size = size, .prev = sentinel, .next = sentinel, .tag = kCommonList};
   if (ends_ != nullptr) {
     ends_->gap_start = address;
     ends_->gap_end = address + size;
@@ -203,24 +203,24 @@ void Heap::AddSmallZone(uint64_t address, uint64_t size, uint64_t below) {
   AddRegion(address, size);
 }
 
-bool Heap::IsIdle(ChunkRef edge) const {
-  const Chunk& first = chunks()[chunks()[edge].next];
-  return first.tag == kCommonLane && first.next == edge && !home_.HasPending(chunks(), first);
+bool Heap::IsIdle(ChunkRef sentinel) const {
+  const Chunk& first = chunks()[chunks()[sentinel].next];
+  return first.tag == kCommonList && first.next == sentinel && !merged_.HasPending(chunks(), first);
 }
 
-void Heap::RemoveIdleRegion(ChunkRef edge) {
-  const ChunkRef hole = chunks()[edge].next;
+void Heap::RemoveIdleRegion(ChunkRef sentinel) {
+  const ChunkRef hole = chunks()[sentinel].next;
   BinsOf(chunks()[hole]).Remove(chunks(), hole);
-  home_.Unmix(records_, chunks()[hole]);
+  merged_.Unmix(records_, chunks()[hole]);
   if (ends_ != nullptr) ends_->gap_start = ends_->gap_end = 0;
-  if (ZoneAt(chunks()[edge].address) == kSmallZone) small_below_ = small_bytes_ = 0;
+  if (ZoneAt(chunks()[sentinel].address) == kSmallZone) small_below_ = small_bytes_ = 0;
   records_.Drop(chunks(), hole);
-  records_.Drop(chunks(), edge);
-  std::erase(regions_, edge);
+  records_.Drop(chunks(), sentinel);
+  std::erase(regions_, sentinel);
 }
 
 uint64_t Heap::bookkeeping_bytes() const {
-  return record_bytes() + live_.bytes() + lanes_.last() * sizeof(PendingLane) + regions_.capacity() * sizeof(ChunkRef) +
+  return record_bytes() + live_.bytes() + lists_.last() * sizeof(PendingList) + regions_.capacity() * sizeof(ChunkRef) +
          (ends_ != nullptr ? sizeof(Ends) : 0);
 }
 

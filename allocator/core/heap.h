@@ -1,9 +1,9 @@
 // Exact best fit with immediate coalescing, over integer addresses.
 //
-// Chunks tile each region. Every hole is in the bins of its lane and zone, no two neighbouring holes
-// share a lane unless one is sealed, and every live chunk is in the live map. Not thread-safe.
+// Chunks tile each region. Every hole is in the bins of its list and zone, no two neighbouring holes
+// share a list unless one is sealed, and every live chunk is in the live map. Not thread-safe.
 //
-// While the heap is "united", frees into the home lane go to the common holes instead; see home_frees.h.
+// While the heap is "merging", frees into the home list go to the common holes instead; see home_frees.h.
 //
 // A two-ended heap has one region, whose common holes are the lower end's, the upper end's, or the gap
 // between them. The inline methods know nothing of that, and are not for such a heap.
@@ -23,9 +23,9 @@
 #include "absl/status/status.h"
 #include "allocator/core/bins.h"
 #include "allocator/core/chunk.h"
-#include "allocator/core/home_frees.h"
-#include "allocator/core/lanes.h"
 #include "allocator/core/live_map.h"
+#include "allocator/core/merged_frees.h"
+#include "allocator/core/pending_lists.h"
 #include "allocator/core/record_table.h"
 
 namespace bfc {
@@ -56,21 +56,23 @@ class Heap {
 
   // Before the first region.
   void MakeTwoEnded() { ends_ = std::make_unique<Ends>(); }
-  // Null unless two-ended. The lower end's holes are then those of the common lane.
+  // Null unless two-ended. The lower end's holes are then those of the common list.
   const Ends* ends() const { return ends_.get(); }
 
   // Makes sure of enough spare records for any one call below, and must succeed once before any
   // other. May move the records. Returns false if the host has no memory.
   [[nodiscard]] bool ReserveRecords() {
-    return records_.CountSpares(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords();
+    return records_.CountUnused(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords();
   }
   // Enough for TakeFront.
-  bool has_spare() const { return records_.has_spare(); }
+  bool has_unused_record() const { return records_.has_unused_record(); }
   // Leaks them, which turns the hot path away at no cost to it.
-  void DropSpares() { records_.LeakSpares(); }
+  void LeakUnusedRecords() { records_.LeakUnused(); }
 
   Chunks chunks() const { return records_.chunks(); }
-  const Bins& bins(Lane lane, Zone zone) const { return lane == kCommonLane ? common_[zone] : lanes_[lane].bins[zone]; }
+  const Bins& bins(FreeListId list, Zone zone) const {
+    return list == kCommonList ? common_[zone] : lists_[list].bins[zone];
+  }
 
   // The bins that hold common holes: each zone's or, in a two-ended heap, each end's and the gap's.
   size_t common_sets() const { return ends_ != nullptr ? 3 : kZones; }
@@ -80,8 +82,8 @@ class Heap {
   }
 
   // Where a block of this size belongs, and where an address lies.
-  Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kMainZone; }
-  Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kMainZone; }
+  Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kLargeZone; }
+  Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kLargeZone; }
 
   bool splits_exactly() const { return smallest_sure_split_ == kUnit; }
   // The size of the block that a request for `size` gets from `room` bytes.
@@ -107,13 +109,13 @@ class Heap {
   }
 
   // Makes a live block, and has `book` fill in its owner. The hole must be pending up to the block's
-  // end if `at_home`, and otherwise not mixed.
+  // end if `on_main_stream`, and otherwise not mixed.
   template <typename Book>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void TakeFront(const Fit& fit, bool at_home, Book book) {
-    if (at_home) home_.Took(fit.size);
-    Cut(fit.bins, fit.hole, fit.size, at_home ? home_.lane() : kCommonLane, book);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void TakeFront(const Fit& fit, bool on_main_stream, Book book) {
+    if (on_main_stream) merged_.Took(fit.size);
+    Cut(fit.bins, fit.hole, fit.size, on_main_stream ? merged_.list() : kCommonList, book);
   }
-  // Makes a live block, whose owner the caller fills in, of any place whose pieces are common or of one other lane.
+  // Makes a live block, whose owner the caller fills in, of any place whose pieces are common or of one other list.
   ChunkRef Take(Place place);
 
   // Holds kNoChunk unless `address` is the start of a live block.
@@ -135,18 +137,18 @@ class Heap {
 
   // These make a hole of a block that has been found.
 
-  // `date` matters only outside the common lane.
-  void Free(ChunkRef& link, Lane lane, uint64_t date);
-  // Into the common lane of a heap that has no home lane.
+  // `timestamp` matters only outside the common list.
+  void Free(ChunkRef& link, FreeListId list, uint64_t timestamp);
+  // Into the common list of a heap that has no home list.
   ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeToCommon(const Found& block) {
     const Chunks chunks = block.chunks;
     const Chunk& chunk = block.chunk();
     LiveMap::Erase(chunk, block.link);
-    Merge(chunks, CommonBins(ZoneAt(block.address)), block.ref, kCommonLane, chunks[chunk.prev].tag == kCommonLane,
-          chunks[chunk.next].tag == kCommonLane, [](Chunk& /*hole*/, bool /*is_new*/) {});
+    Merge(chunks, CommonBins(ZoneAt(block.address)), block.ref, kCommonList, chunks[chunk.prev].tag == kCommonList,
+          chunks[chunk.next].tag == kCommonList, [](Chunk& /*hole*/, bool /*is_new*/) {});
   }
-  // Into the home lane of a united heap.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAtHome(const Found& block, uint64_t date) {
+  // Into the home list of a merging heap.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAndMerge(const Found& block, uint64_t timestamp) {
     const Chunks chunks = block.chunks;
     const ChunkRef ref = block.ref;
     const uint64_t address = block.address;
@@ -155,71 +157,71 @@ class Heap {
     const Chunk& prev = chunks[chunks[ref].prev];
     const Chunk& next = chunks[chunks[ref].next];
     const auto merge = [&](bool joins_prev, bool joins_next) ABSL_ATTRIBUTE_ALWAYS_INLINE {
-      Merge(chunks, CommonBins(ZoneAt(address)), ref, kCommonLane, joins_prev, joins_next,
+      Merge(chunks, CommonBins(ZoneAt(address)), ref, kCommonList, joins_prev, joins_next,
             [&](Chunk& hole, bool is_new) {
-              if (is_new) HomeFrees::ClearSpans(hole);
-              home_.Freed(hole, size, date);
+              if (is_new) MergedFrees::ClearSubranges(hole);
+              merged_.Freed(hole, size, timestamp);
             });
     };
-    // The cases in which no span has to be made or moved.
-    if (next.tag == kCommonLane) {
-      if (ABSL_PREDICT_TRUE(home_.IsMixed(next))) {
-        if (ABSL_PREDICT_TRUE(prev.tag != kCommonLane)) return merge(false, true);
-        if (ABSL_PREDICT_TRUE(home_.IsMixed(prev) && prev.last_span == kNoChunk)) return merge(true, true);
+    // The cases in which no subrange has to be made or moved.
+    if (next.tag == kCommonList) {
+      if (ABSL_PREDICT_TRUE(merged_.IsMixed(next))) {
+        if (ABSL_PREDICT_TRUE(prev.tag != kCommonList)) return merge(false, true);
+        if (ABSL_PREDICT_TRUE(merged_.IsMixed(prev) && prev.last_subrange == kNoChunk)) return merge(true, true);
       }
-    } else if (ABSL_PREDICT_TRUE(prev.tag != kCommonLane)) {
+    } else if (ABSL_PREDICT_TRUE(prev.tag != kCommonList)) {
       return merge(false, false);
-    } else if (ABSL_PREDICT_TRUE(home_.IsMixed(prev))) {
+    } else if (ABSL_PREDICT_TRUE(merged_.IsMixed(prev))) {
       return merge(true, false);
     }
-    MixIn(ref, date);
+    MixIn(ref, timestamp);
   }
-  // Makes the block a claimed place of the common lane instead.
+  // Makes the block a claimed place of the common list instead.
   Place FreeAndClaim(ChunkRef& link);
 
-  // Sets a place aside, as pieces that remember their lanes, and returns it with `first` updated.
+  // Sets a place aside, as pieces that remember their lists, and returns it with `first` updated.
   Place Claim(Place place);
-  // Ends a claim by making the place one live block. It counts as having come from `lane` or, if
-  // none is given, from the one lane whose pending frees it covers.
-  ChunkRef Commit(Place claimed, std::optional<Lane> lane = std::nullopt);
+  // Ends a claim by making the place one live block. It counts as having come from `list` or, if
+  // none is given, from the one list whose pending frees it covers.
+  ChunkRef Commit(Place claimed, std::optional<FreeListId> list = std::nullopt);
   // Ends a claim by putting every piece back.
   void Abandon(Place claimed);
-  // Ends a claim on one whole hole of a lane by moving it to the common lane.
+  // Ends a claim on one whole hole of a list by moving it to the common list.
   void Retire(Place claimed);
 
   void AddRegion(uint64_t address, uint64_t size);
   // Adds the region that is the small zone, for blocks of less than `below` bytes.
   void AddSmallZone(uint64_t address, uint64_t size, uint64_t below);
-  // The regions' edge records, in address order.
+  // The regions' sentinel records, in address order.
   const std::vector<ChunkRef>& regions() const { return regions_; }
   // The region is one hole, none of it pending.
-  bool IsIdle(ChunkRef edge) const;
-  void RemoveIdleRegion(ChunkRef edge);
+  bool IsIdle(ChunkRef sentinel) const;
+  void RemoveIdleRegion(ChunkRef sentinel);
 
-  // Makes sure that the lane exists.
-  void OpenLane(Lane lane) { lanes_.Open(lane); }
-  const Lanes& lanes() const { return lanes_; }
-  std::vector<Lane> TakeTurns(size_t most) { return lanes_.TakeTurns(most); }
-  // A merged hole takes the later date, so a busy lane's would never be over. After this, the holes
-  // freed by `date` merge with no other free.
-  void Seal(Lane lane, uint64_t date) { lanes_[lane].sealed = date; }
-  // Claims each of the lane's holes that was freed by `date`, and passes it to `claimed`, which may
-  // retire it. Unless `thorough`, a lane with many later holes is looked at only now and then.
-  void ClaimFreedBy(Lane lane, uint64_t date, bool thorough, absl::FunctionRef<void(Place)> claimed);
-  uint64_t pending_bytes() const { return lanes_.pending_bytes() + home_.bytes(); }
+  // Makes sure that the list exists.
+  void OpenList(FreeListId list) { lists_.Open(list); }
+  const PendingLists& lists() const { return lists_; }
+  std::vector<FreeListId> TakeTurns(size_t most) { return lists_.TakeTurns(most); }
+  // A merged hole takes the later timestamp, so a busy list's would never be over. After this, the holes
+  // freed by `timestamp` merge with no other free.
+  void Seal(FreeListId list, uint64_t timestamp) { lists_[list].sealed = timestamp; }
+  // Claims each of the list's holes that was freed by `timestamp`, and passes it to `claimed`, which may
+  // retire it. Unless `thorough`, a list with many later holes is looked at only now and then.
+  void ClaimFreedBy(FreeListId list, uint64_t timestamp, bool thorough, absl::FunctionRef<void(Place)> claimed);
+  uint64_t pending_bytes() const { return lists_.pending_bytes() + merged_.bytes(); }
 
-  const HomeFrees& home() const { return home_; }
-  bool is_united() const { return is_united_; }
-  // Needs a home lane, to be true.
-  void SetUnited(bool united) { is_united_ = united; }
-  // Ends the wait of all that is mixed into common holes, and names the home lane, or kCommonLane for none.
-  void Settle(Lane home, uint64_t now);
-  // Moves what is pending in a common hole to the home lane's own holes. These return false if the
+  const MergedFrees& merged() const { return merged_; }
+  bool is_merging() const { return is_merging_; }
+  // Needs a home list, to be true.
+  void SetMerging(bool merging) { is_merging_ = merging; }
+  // Ends the wait of all that is mixed into common holes, and names the home list, or kCommonList for none.
+  void Settle(FreeListId home, uint64_t now);
+  // Moves what is pending in a common hole to the home list's own holes. These return false if the
   // host has no memory to finish.
   [[nodiscard]] bool Separate(ChunkRef hole);
   // The same for the mixed holes among the next so many common holes, in turn.
   [[nodiscard]] bool SeparateSome(uint64_t holes);
-  // The reverse, for up to `holes` of the home lane's. Returns whether that lane has none left.
+  // The reverse, for up to `holes` of the home list's. Returns whether that list has none left.
   bool RejoinSome(uint64_t holes);
 
   // A copy of this many bytes from `records()` is a snapshot that Chunks can read.
@@ -236,7 +238,7 @@ class Heap {
   absl::Status Validate(Totals& totals) const;
 
  private:
-  // Claim may cut a hole twice, and a span each time.
+  // Claim may cut a hole twice, and a subrange each time.
   static constexpr uint64_t kMostRecordsPerCall = 4;
 
   // A hole of one set of common bins, which may have gone since. A size of 0 is the set's first.
@@ -283,14 +285,14 @@ class Heap {
     return ref;
   }
 
-  // Makes the front of a hole a live block that came from `lane`. The hole's rest is sorted last, since
+  // Makes the front of a hole a live block that came from `list`. The hole's rest is sorted last, since
   // that may need a call, and little then has to be kept across it.
   template <typename Book>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef hole, uint64_t size, Lane lane, Book book) {
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef hole, uint64_t size, FreeListId list, Book book) {
     const Chunks chunks = this->chunks();
     ChunkRef& bucket = live_.BucketOf(chunks[hole].address);
     const auto make_live = [&](ChunkRef ref) ABSL_ATTRIBUTE_ALWAYS_INLINE {
-      chunks[ref].tag = kLiveTag | lane;
+      chunks[ref].tag = kLiveTag | list;
       LiveMap::Insert(chunks, ref, bucket);
       book(chunks[ref]);
       return ref;
@@ -307,7 +309,7 @@ class Heap {
   // Makes a hole of a chunk that is in no bin and not in the live map. A neighbour's record survives if
   // one joins, the next before the previous. `mark` gets the hole, and whether its record is the chunk's.
   template <typename Mark>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Merge(Chunks chunks, Bins& bins, ChunkRef ref, Lane lane, bool joins_prev,
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Merge(Chunks chunks, Bins& bins, ChunkRef ref, FreeListId list, bool joins_prev,
                                           bool joins_next, Mark mark) {
     Chunk& chunk = chunks[ref];
     const ChunkRef prev_ref = chunk.prev;
@@ -331,7 +333,7 @@ class Heap {
       prev.size += chunk.size;
       Unlink(chunks, ref);
     } else {
-      chunk.tag = lane;
+      chunk.tag = list;
       mark(chunk, true);
       return bins.Insert(chunks, ref);
     }
@@ -339,18 +341,18 @@ class Heap {
     bins.Resized(chunks, merged);
   }
 
-  // A free of `lane`, dated `date`, merges with this neighbour.
-  bool Joins(const Chunk& neighbour, Lane lane, uint64_t date) const {
-    if (lane == kCommonLane || neighbour.tag != lane) return neighbour.tag == lane;
-    return std::min(neighbour.action, date) > lanes_[lane].sealed || neighbour.action == date;
+  // A free of `list`, dated `timestamp`, merges with this neighbour.
+  bool Joins(const Chunk& neighbour, FreeListId list, uint64_t timestamp) const {
+    if (list == kCommonList || neighbour.tag != list) return neighbour.tag == list;
+    return std::min(neighbour.action, timestamp) > lists_[list].sealed || neighbour.action == timestamp;
   }
 
   // These make a hole of a chunk that is in no bin and not in the live map, in any heap.
   // The chunk is mixed or not already.
   void MakeCommonHole(ChunkRef ref);
-  void MakePendingHole(ChunkRef ref, Lane lane, uint64_t date);
-  // The chunk was freed just now, into the home lane.
-  ABSL_ATTRIBUTE_NOINLINE void MixIn(ChunkRef ref, uint64_t date);
+  void MakePendingHole(ChunkRef ref, FreeListId list, uint64_t timestamp);
+  // The chunk was freed just now, into the home list.
+  ABSL_ATTRIBUTE_NOINLINE void MixIn(ChunkRef ref, uint64_t timestamp);
 
   bool AreEndsInOrder() const;
 
@@ -360,10 +362,10 @@ class Heap {
   uint64_t small_below_ = 0;
   uint64_t small_start_ = 0;
   uint64_t small_bytes_ = 0;
-  HomeFrees home_;
-  bool is_united_ = false;
+  MergedFrees merged_;
+  bool is_merging_ = false;
   std::array<Bins, kZones> common_;
-  Lanes lanes_;
+  PendingLists lists_;
   std::vector<ChunkRef> regions_;
   std::unique_ptr<Ends> ends_;
   Cursor separate_next_;

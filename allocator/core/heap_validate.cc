@@ -15,7 +15,7 @@ absl::Status Broken(const char* what, uint64_t where) {
 
 bool Heap::AreEndsInOrder() const {
   const Chunks chunks = this->chunks();
-  const Bins& lower = common_[kMainZone];
+  const Bins& lower = common_[kLargeZone];
   for (ChunkRef ref = lower.First(chunks); ref != kNoChunk; ref = lower.Next(chunks, ref)) {
     if (chunks[ref].end() >= ends_->gap_start) return false;
   }
@@ -31,24 +31,25 @@ bool Heap::AreEndsInOrder() const {
 absl::Status Heap::Validate(Totals& totals) const {
   const Chunks chunks = this->chunks();
   const uint64_t capacity = records_.end_ref() / kRefStride - 1;
-  std::vector<std::array<int64_t, kZones>> holes(lanes_.last() + 1);
-  std::vector<uint64_t> bytes(lanes_.last() + 1);
+  std::vector<std::array<int64_t, kZones>> holes(lists_.last() + 1);
+  std::vector<uint64_t> bytes(lists_.last() + 1);
   uint64_t mixed_bytes = 0;
   uint64_t records = regions_.size();
   uint64_t cursor = 0;
   totals = {};
 
-  for (const ChunkRef edge : regions_) {
-    const Chunk& region = chunks[edge];
-    if (region.tag != kEdgeTag || region.address < cursor) return Broken("a misplaced region", region.address);
+  for (const ChunkRef sentinel : regions_) {
+    const Chunk& region = chunks[sentinel];
+    if (region.tag != kSentinelTag || region.address < cursor) return Broken("a misplaced region", region.address);
     totals.region_bytes += region.size;
     cursor = region.address;
-    ChunkRef prev = edge;
-    for (ChunkRef ref = region.next; ref != edge; prev = ref, ref = chunks[ref].next, ++records) {
+    ChunkRef prev = sentinel;
+    for (ChunkRef ref = region.next; ref != sentinel; prev = ref, ref = chunks[ref].next, ++records) {
       const Chunk& chunk = chunks[ref];
       if (chunk.prev != prev || chunk.address != cursor) return Broken("a gap or overlap", cursor);
       if (chunk.size == 0 || chunk.size % kUnit != 0) return Broken("a bad size", cursor);
-      if ((chunk.tag & (kEdgeTag | kSpareTag)) != 0 || chunk.lane() > lanes_.last()) return Broken("a bad tag", cursor);
+      if ((chunk.tag & (kSentinelTag | kUnusedTag)) != 0 || chunk.list() > lists_.last())
+        return Broken("a bad tag", cursor);
       if ((chunk.tag & kLiveTag) != 0) {
         if (FindLive(chunk.address) != ref) return Broken("a block missing from the live map", cursor);
         if (chunk.live.padding >= chunk.size) return Broken("bad padding", cursor);
@@ -57,12 +58,13 @@ absl::Status Heap::Validate(Totals& totals) const {
       } else {
         if (chunk.is_hole() && Joins(chunks[prev], chunk.tag, chunk.action))
           return Broken("holes left unmerged", cursor);
-        if (chunk.lane() == kCommonLane && home_.IsMixed(chunk) && !home_.Recount(chunks, chunk, records, mixed_bytes))
-          return Broken("spans out of order", cursor);
-        if (chunk.is_hole() && chunk.tag != kCommonLane && chunk.action < lanes_[chunk.tag].oldest)
-          return Broken("a hole older than its lane's oldest", cursor);
-        holes[chunk.lane()][ZoneAt(cursor)] += chunk.is_hole() ? 1 : 0;
-        bytes[chunk.lane()] += chunk.size;
+        if (chunk.list() == kCommonList && merged_.IsMixed(chunk) &&
+            !merged_.Recount(chunks, chunk, records, mixed_bytes))
+          return Broken("subranges out of order", cursor);
+        if (chunk.is_hole() && chunk.tag != kCommonList && chunk.action < lists_[chunk.tag].oldest)
+          return Broken("a hole older than its list's oldest", cursor);
+        holes[chunk.list()][ZoneAt(cursor)] += chunk.is_hole() ? 1 : 0;
+        bytes[chunk.list()] += chunk.size;
       }
       cursor = chunk.end();
     }
@@ -70,25 +72,25 @@ absl::Status Heap::Validate(Totals& totals) const {
   }
 
   if (ends_ != nullptr) {
-    const int64_t in_gap = ends_->gap.Check(chunks, kCommonLane);
-    const int64_t in_upper = ends_->upper.Check(chunks, kCommonLane);
+    const int64_t in_gap = ends_->gap.Check(chunks, kCommonList);
+    const int64_t in_upper = ends_->upper.Check(chunks, kCommonList);
     if (in_gap < 0 || in_upper < 0 || !AreEndsInOrder())
       return Broken("holes on the wrong side of the gap", ends_->gap_start);
-    holes[kCommonLane][kMainZone] -= in_gap + in_upper;
+    holes[kCommonList][kLargeZone] -= in_gap + in_upper;
   }
-  uint64_t lane_bytes = 0;
-  for (Lane lane = 0; lane <= lanes_.last(); ++lane) {
-    for (const Zone zone : {kMainZone, kSmallZone}) {
-      if (bins(lane, zone).Check(chunks, lane) != holes[lane][zone]) return Broken("wrong bins for the lane", lane);
+  uint64_t list_bytes = 0;
+  for (FreeListId list = 0; list <= lists_.last(); ++list) {
+    for (const Zone zone : {kLargeZone, kSmallZone}) {
+      if (bins(list, zone).Check(chunks, list) != holes[list][zone]) return Broken("wrong bins for the list", list);
     }
-    if (lane == kCommonLane) continue;
-    if (bytes[lane] != lanes_[lane].bytes) return Broken("a wrong total for the lane", lane);
-    lane_bytes += bytes[lane];
+    if (list == kCommonList) continue;
+    if (bytes[list] != lists_[list].bytes) return Broken("a wrong total for the list", list);
+    list_bytes += bytes[list];
   }
-  if (lane_bytes != lanes_.pending_bytes()) return Broken("a lane missing from the queue", 0);
-  if (mixed_bytes != home_.bytes()) return Broken("a wrong total for the home lane", home_.lane());
+  if (list_bytes != lists_.pending_bytes()) return Broken("a list missing from the queue", 0);
+  if (mixed_bytes != merged_.bytes()) return Broken("a wrong total for the home list", merged_.list());
   if (live_.Count(chunks) != totals.live_chunks) return Broken("a stale entry in the live map", 0);
-  records += records_.CountSpares(capacity + 1);
+  records += records_.CountUnused(capacity + 1);
   return records == capacity ? absl::OkStatus() : Broken("records lost or in use twice", 0);
 }
 

@@ -1,7 +1,7 @@
 // From a live block's address to its record.
 //
 // A hash table chained through the records, grown by linear hashing: buckets split a few at a time,
-// so there is never a pause to rehash. Not thread-safe.
+// so there is never a yield to rehash. Not thread-safe.
 #ifndef BFC_ALLOCATOR_CORE_LIVE_MAP_H_
 #define BFC_ALLOCATOR_CORE_LIVE_MAP_H_
 

@@ -15,7 +15,7 @@
 namespace bfc {
 
 // Both are multiples of kUnit, and at most kMaxBytes.
-struct Shape {
+struct BlockSpec {
   uint64_t size = 0;
   uint64_t alignment = kUnit;
   // In a two-ended heap, a search keeps to this end's own holes. The upper end mirrors the lower.
@@ -24,35 +24,35 @@ struct Shape {
 
 // Aligned requests leave gaps that are large enough for the next one only unaligned. After this many
 // such holes, a search skips to the smallest that fits however it is aligned, if there is one.
-inline constexpr uint64_t kMostMisfits = 64;
+inline constexpr uint64_t kMostMisalignedHoles = 64;
 
-// The best fit among the holes of one lane and zone, mixed or not.
-Place BestHole(const Heap& heap, Lane lane, Zone zone, Shape shape);
-// The same, with no limit on misfits.
-Place AnyHole(const Heap& heap, Lane lane, Zone zone, Shape shape, Pause pause);
+// The best fit among the holes of one list and zone, mixed or not.
+Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec);
+// The same, with no limit on misaligned_holes.
+Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield);
 
 // The best fit among the common holes that are not mixed. It separates the mixed ones in its way and,
 // if those are many, settles for the largest hole.
-Place BestUnmixedHole(Heap& heap, Zone zone, Shape shape);
+Place BestUnmixedHole(Heap& heap, Zone zone, BlockSpec spec);
 
 // The pending frees that a request may use, as if they were merged with the common holes.
-struct Reach {
-  // Mixed holes count as the home lane's.
-  absl::FunctionRef<bool(Lane)> includes;
-  // Some or all of those lanes. A search starts from their holes.
-  std::vector<Lane> lanes;
+struct UsableLists {
+  // Mixed holes count as the home list's.
+  absl::FunctionRef<bool(FreeListId)> includes;
+  // Some or all of those lists. A search starts from their holes.
+  std::vector<FreeListId> lists;
 };
 
-// The best fit among runs of holes within reach. `common` is the best of the common holes alone, if any.
+// The best fit among runs of holes within usable. `common` is the best of the common holes alone, if any.
 //
-// It measures the runs around each lane's best fit and its largest holes, which are all of them unless
-// there are hundreds. If none fits and it is `thorough`, which needs every lane listed, it goes on until one does.
-Place BestRun(const Heap& heap, const Reach& reach, Zone zone, Shape shape, Place common, bool thorough);
+// It measures the runs around each list's best fit and its largest holes, which are all of them unless
+// there are hundreds. If none fits and it is `thorough`, which needs every list listed, it goes on until one does.
+Place BestRun(const Heap& heap, const UsableLists& usable, Zone zone, BlockSpec spec, Place common, bool thorough);
 
-// For a two-ended heap: the outermost place in the gap and the holes within reach that run up to it.
-Place FromGap(const Heap& heap, const Reach& reach, Shape shape);
+// For a two-ended heap: the outermost place in the gap and the holes within usable that run up to it.
+Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec);
 
-// The largest hole of the common lane that an end could take from, the gap included.
+// The largest hole of the common list that an end could take from, the gap included.
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper);
 
 }  // namespace bfc

@@ -12,7 +12,7 @@ namespace bfc {
 
 class RecordTable {
  public:
-  // One page of records at a time keeps the pause short.
+  // One page of records at a time keeps the yield short.
   static constexpr ChunkRef kBatch = 64 * kRefStride;
 
   Chunks chunks() const { return Chunks(buffer_.data()); }
@@ -20,11 +20,11 @@ class RecordTable {
   // The records are those from kRefStride up to here. The first, kNoChunk, is scratch space.
   ChunkRef end_ref() const { return end_ref_; }
 
-  bool has_spare() const { return spares_ != kNoChunk; }
+  bool has_unused_record() const { return unused_ != kNoChunk; }
   // Counts no further than `most`.
-  uint64_t CountSpares(uint64_t most) const {
+  uint64_t CountUnused(uint64_t most) const {
     uint64_t count = 0;
-    for (ChunkRef ref = spares_; ref != kNoChunk && count < most; ref = chunks()[ref].next) ++count;
+    for (ChunkRef ref = unused_; ref != kNoChunk && count < most; ref = chunks()[ref].next) ++count;
     return count;
   }
 
@@ -34,34 +34,34 @@ class RecordTable {
     const ChunkRef end = end_ref_ + kBatch;
     if (!buffer_.Reserve(uint64_t{end} * 8)) return false;
     for (ChunkRef ref = end - kRefStride; ref >= std::max(end_ref_, kRefStride); ref -= kRefStride) Drop(chunks(), ref);
-    chunks()[kNoChunk].tag = kSpareTag;
+    chunks()[kNoChunk].tag = kUnusedTag;
     end_ref_ = end;
     return true;
   }
 
   // Needs a spare.
   ChunkRef New(Chunks chunks) {
-    const ChunkRef ref = spares_;
-    spares_ = chunks[ref].next;
+    const ChunkRef ref = unused_;
+    unused_ = chunks[ref].next;
     return ref;
   }
 
   void Drop(Chunks chunks, ChunkRef ref) {
-    chunks[ref].tag = kSpareTag;
-    DropList(chunks, ref, ref);
+    chunks[ref].tag = kUnusedTag;
+    ReleaseChain(chunks, ref, ref);
   }
 
-  // Takes back records that have kSpareTag already and are linked by `next`.
-  void DropList(Chunks chunks, ChunkRef first, ChunkRef last) {
-    chunks[last].next = spares_;
-    spares_ = first;
+  // Takes back records that have kUnusedTag already and are linked by `next`.
+  void ReleaseChain(Chunks chunks, ChunkRef first, ChunkRef last) {
+    chunks[last].next = unused_;
+    unused_ = first;
   }
 
-  void LeakSpares() { spares_ = kNoChunk; }
+  void LeakUnused() { unused_ = kNoChunk; }
 
  private:
   MappedBuffer buffer_;
-  ChunkRef spares_ = kNoChunk;
+  ChunkRef unused_ = kNoChunk;
   ChunkRef end_ref_ = 0;
 };
 

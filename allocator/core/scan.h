@@ -1,6 +1,6 @@
 // Walks over many holes or records that give other threads their turn at the heap on the way.
 //
-// After a pause the heap may have changed and its records moved, so a walk goes on from where its
+// After a yield the heap may have changed and its records moved, so a walk goes on from where its
 // last hole would be. It sees every hole that stays as it is, and may miss one that changes.
 #ifndef BFC_ALLOCATOR_CORE_SCAN_H_
 #define BFC_ALLOCATOR_CORE_SCAN_H_
@@ -14,31 +14,31 @@
 namespace bfc {
 
 // Lets go of the heap's lock for a moment, if another thread wants it.
-using Pause = absl::FunctionRef<void()>;
+using YieldLock = absl::FunctionRef<void()>;
 
-inline constexpr uint64_t kHolesPerPause = 128;
+inline constexpr uint64_t kHolesPerYield = 128;
 
 // Visits the holes of at least `size` in the order of best fit, until `visit` returns false.
 template <typename Visit>
-void ScanUpFrom(const Heap& heap, const Bins& bins, uint64_t size, Pause pause, Visit visit) {
+void ScanUpFrom(const Heap& heap, const Bins& bins, uint64_t size, YieldLock yield, Visit visit) {
   uint64_t visited = 0;
   for (ChunkRef ref = bins.BestFit(heap.chunks(), size); ref != kNoChunk && visit(ref);) {
     ref = bins.Next(heap.chunks(), ref);
-    if (ref == kNoChunk || ++visited % kHolesPerPause != 0) continue;
+    if (ref == kNoChunk || ++visited % kHolesPerYield != 0) continue;
     const Chunk next = heap.chunks()[ref];
-    pause();
+    yield();
     ref = bins.LowerBound(heap.chunks(), next.size, next.address);
   }
 }
 
 // Visits the holes from the largest down, until `visit` returns false.
 template <typename Visit>
-void ScanDown(const Heap& heap, const Bins& bins, Pause pause, Visit visit) {
+void ScanDown(const Heap& heap, const Bins& bins, YieldLock yield, Visit visit) {
   uint64_t visited = 0;
   for (ChunkRef ref = bins.Last(heap.chunks()); ref != kNoChunk && visit(ref);) {
-    if (++visited % kHolesPerPause == 0) {
+    if (++visited % kHolesPerYield == 0) {
       const Chunk last = heap.chunks()[ref];
-      pause();
+      yield();
       ref = bins.LowerBound(heap.chunks(), last.size, last.address);
     }
     ref = ref == kNoChunk ? bins.Last(heap.chunks()) : bins.Previous(heap.chunks(), ref);
@@ -46,12 +46,12 @@ void ScanDown(const Heap& heap, const Bins& bins, Pause pause, Visit visit) {
 }
 
 // A copy of the record of the live block around `address`. Linear in the number of records.
-inline std::optional<Chunk> FindBlockAround(const Heap& heap, uint64_t address, Pause pause) {
-  constexpr uint64_t kRecordsPerPause = 256;
+inline std::optional<Chunk> FindBlockAround(const Heap& heap, uint64_t address, YieldLock yield) {
+  constexpr uint64_t kRecordsPerYield = 256;
   for (uint64_t index = 1; index * sizeof(Chunk) < heap.record_bytes(); ++index) {
     const Chunk& chunk = heap.chunks()[index * kRefStride];
     if (address - chunk.address < chunk.size && (chunk.tag & kLiveTag) != 0) return chunk;
-    if (index % kRecordsPerPause == 0) pause();
+    if (index % kRecordsPerYield == 0) yield();
   }
   return std::nullopt;
 }

@@ -31,9 +31,9 @@ void Grower::Count(RegionEvent event) {
 }
 
 std::vector<AddressRange> Grower::Regions() const {
-  LockHolder hold(memory_.lock);
+  SpinLockHolder hold(memory_.lock);
   std::vector<AddressRange> regions;
-  for (const ChunkRef edge : memory_.heap.regions()) regions.push_back(RangeOf(edge));
+  for (const ChunkRef sentinel : memory_.heap.regions()) regions.push_back(RangeOf(sentinel));
   return regions;
 }
 
@@ -42,20 +42,20 @@ absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRan
   const size_t count = Regions().size();
   ExpectEvents(count);
   for (size_t index = count; index-- > 0;) {
-    ChunkRef edge;
+    ChunkRef sentinel;
     Place claimed;
     {
-      LockHolder hold(memory_.lock);
-      edge = heap.regions()[index];
-      if (!heap.IsIdle(edge) || pins_.Unpinned(RangeOf(edge)) != std::vector{RangeOf(edge)}) continue;
-      const Chunk& region = heap.chunks()[edge];
+      SpinLockHolder hold(memory_.lock);
+      sentinel = heap.regions()[index];
+      if (!heap.IsIdle(sentinel) || pins_.Unpinned(RangeOf(sentinel)) != std::vector{RangeOf(sentinel)}) continue;
+      const Chunk& region = heap.chunks()[sentinel];
       claimed = heap.Claim({region.next, region.address, region.size});
     }
     const absl::Status released = OrNoHostMemory([&] { return release({claimed.address, claimed.size}); });
-    LockHolder hold(memory_.lock);
+    SpinLockHolder hold(memory_.lock);
     heap.Abandon(claimed);
     BFC_RETURN_IF_ERROR(released);
-    heap.RemoveIdleRegion(edge);
+    heap.RemoveIdleRegion(sentinel);
     Removed({claimed.address, claimed.size});
   }
   return absl::OkStatus();

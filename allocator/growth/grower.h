@@ -40,8 +40,8 @@ class Grower {
  public:
   virtual ~Grower() = default;
 
-  // Adds a region in which the shape fits. With `may_release`, gives up idle memory to do so.
-  virtual absl::StatusOr<bool> Extend(Shape shape, bool may_release) = 0;
+  // Adds a region in which the spec fits. With `may_release`, gives up idle memory to do so.
+  virtual absl::StatusOr<bool> Extend(BlockSpec spec, bool may_release) = 0;
   // Puts memory behind a claimed range. With `may_release`, takes it out of holes if need be.
   virtual absl::StatusOr<bool> Back(AddressRange /*range*/, bool /*may_release*/) { return true; }
   // Back does not repeat a call that has been refused. After this, it asks the backing afresh.

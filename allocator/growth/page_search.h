@@ -14,11 +14,11 @@ namespace bfc {
 
 // The best fit among the places that need no new page, in holes of at least `least_hole`. Unless it
 // `takes_pending` bytes of mixed holes, it gives up on a zone after hundreds of those that are of no use.
-Place BackedPlace(const PoolMemory& memory, Shape shape, uint64_t least_hole, bool takes_pending);
+Place BackedPlace(const PoolMemory& memory, BlockSpec spec, uint64_t least_hole, bool takes_pending);
 
 // The place that adds least to the memory that cannot be released, if BackedPlace has found none. It
 // takes a mixed hole like any other. `pinned` is in address order.
-Place CheapestPlace(const PoolMemory& memory, Shape shape, const std::vector<AddressRange>& pinned);
+Place CheapestPlace(const PoolMemory& memory, BlockSpec spec, const std::vector<AddressRange>& pinned);
 
 }  // namespace bfc
 

@@ -23,7 +23,7 @@ class PagedGrower final : public Grower {
       : Grower(memory, backing, limits), zones_{&pages, &small_pages}, page_(pages.page_bytes()) {}
 
   absl::Status Adopt(AddressRange reservation, Zone zone) {
-    LockHolder hold(memory_.lock);
+    SpinLockHolder hold(memory_.lock);
     if (!memory_.heap.ReserveRecords()) return NoHostMemory();
     memory_.pages.AddReservation(reservation, zone, zones_[zone]->page_bytes());
     absl::Cleanup undo = [&] { memory_.pages.RemoveReservation(reservation.address); };
@@ -41,20 +41,20 @@ class PagedGrower final : public Grower {
     if (SmallBlockLimit() <= kUnit || limits_.limit < kFewestPages * small_page) return;
     const uint64_t roomy = RoomyReservation(limits_.limit, page_);
     // Both at once, so that they lie the same way in every pool.
-    if (memory_.heap.regions().empty() && !Reserve(roomy, roomy, kMainZone).ok()) return;
+    if (memory_.heap.regions().empty() && !Reserve(roomy, roomy, kLargeZone).ok()) return;
     const uint64_t bytes = AlignUp(roomy / 2, small_page);
     Reserve(bytes, bytes, kSmallZone).IgnoreError();
   }
 
-  absl::StatusOr<bool> Extend(Shape shape, bool may_release) override {
-    const uint64_t need = AlignUp(shape.size + Excess(shape.alignment, page_), page_);
+  absl::StatusOr<bool> Extend(BlockSpec spec, bool may_release) override {
+    const uint64_t need = AlignUp(spec.size + Excess(spec.alignment, page_), page_);
     if (need > kMaxBytes) return false;
     const uint64_t wanted = std::max(need, RoomyReservation(limits_.limit, page_));
-    absl::Status reserved = Reserve(need, wanted, kMainZone);
+    absl::Status reserved = Reserve(need, wanted, kLargeZone);
     if (absl::IsResourceExhausted(reserved) && may_release) {
       BFC_RETURN_IF_ERROR(Trim().status());
       BFC_RETURN_IF_ERROR(RemoveIdleRegions([this](AddressRange range) { return Unreserve(range); }));
-      reserved = Reserve(need, wanted, kMainZone);
+      reserved = Reserve(need, wanted, kLargeZone);
     }
     BFC_RETURN_IF_ERROR(reserved);
     return true;
@@ -94,13 +94,14 @@ class PagedGrower final : public Grower {
   }
 
   void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
-    for (const ChunkRef edge : memory_.heap.regions()) {
+    for (const ChunkRef sentinel : memory_.heap.regions()) {
       bool unmapped = true;
-      memory_.pages.ForEachRun(RangeOf(edge), true, [&](AddressRange run) {
+      memory_.pages.ForEachRun(RangeOf(sentinel), true, [&](AddressRange run) {
         unmapped = unmapped && Unmap(run).ok();
         if (unmapped) released(run);
       });
-      if (unmapped) OrNoHostMemory([&] { return PagesOf(RangeOf(edge)).Unreserve(RangeOf(edge)); }).IgnoreError();
+      if (unmapped)
+        OrNoHostMemory([&] { return PagesOf(RangeOf(sentinel)).Unreserve(RangeOf(sentinel)); }).IgnoreError();
     }
     ReleaseSpares();
   }
@@ -112,8 +113,8 @@ class PagedGrower final : public Grower {
   uint64_t SmallBlockLimit() const { return std::min(256 * kKiB, page_ / 8); }
 
   void ReleaseSpares() {
-    zones_[kMainZone]->ReleaseSpares();
-    if (zones_[kSmallZone] != zones_[kMainZone]) zones_[kSmallZone]->ReleaseSpares();
+    zones_[kLargeZone]->ReleaseSpares();
+    if (zones_[kSmallZone] != zones_[kLargeZone]) zones_[kSmallZone]->ReleaseSpares();
   }
 
   // Only a Grower changes the zones and the page table, so it can read them without the lock.
@@ -165,7 +166,7 @@ class PagedGrower final : public Grower {
 
   absl::Status MapMissing(AddressRange pages) {
     {
-      LockHolder hold(memory_.lock);
+      SpinLockHolder hold(memory_.lock);
       memory_.pages.Prepare(pages);
     }
     const std::vector<AddressRange> runs = Runs(pages, false);
@@ -188,7 +189,7 @@ class PagedGrower final : public Grower {
   }
 
   void Gained(AddressRange run) {
-    LockHolder hold(memory_.lock);
+    SpinLockHolder hold(memory_.lock);
     memory_.pages.Set(run, true);
     Count({run, true});
   }
@@ -196,8 +197,8 @@ class PagedGrower final : public Grower {
   // The idle pages of a hole that have no pin, in address order. Needs the lock.
   std::vector<AddressRange> IdleRuns(const Chunk& hole) {
     std::vector<AddressRange> runs;
-    memory_.heap.home().ForEachPart(memory_.heap.chunks(), hole, [&](HomeFrees::Part part) {
-      if (part.date != 0) return true;
+    memory_.heap.merged().ForEachPart(memory_.heap.chunks(), hole, [&](MergedFrees::Part part) {
+      if (part.timestamp != 0) return true;
       for (const AddressRange& pages : pins().Unpinned(memory_.pages.Within({part.address, part.size}))) {
         memory_.pages.ForEachRun(pages, true, [&runs](AddressRange run) { runs.push_back(run); });
       }
@@ -212,11 +213,11 @@ class PagedGrower final : public Grower {
     std::vector<AddressRange> victims;
     uint64_t found = 0;
     {
-      LockHolder hold(memory_.lock);
+      SpinLockHolder hold(memory_.lock);
       const Chunks chunks = memory_.heap.chunks();
       uint64_t pages = 0;
-      for (const Zone zone : {taking.value_or(kMainZone), taking == kSmallZone ? kMainZone : kSmallZone}) {
-        const Bins& bins = memory_.heap.bins(kCommonLane, zone);
+      for (const Zone zone : {taking.value_or(kLargeZone), taking == kSmallZone ? kLargeZone : kSmallZone}) {
+        const Bins& bins = memory_.heap.bins(kCommonList, zone);
         const uint64_t page = zones_[zone]->page_bytes();
         // Best fit comes last to the far ends of the largest holes, and those make the longest runs.
         for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size >= page && found < most;
@@ -244,12 +245,12 @@ class PagedGrower final : public Grower {
     return found;
   }
 
-  // No other thread may be able to reach the runs. Those left after an error count as backed.
+  // No other thread may be able to usable the runs. Those left after an error count as backed.
   absl::Status UnmapRuns(const std::vector<AddressRange>& runs) {
     absl::Status status;
     for (const AddressRange& run : runs) {
       if (status.ok()) status = Unmap(run);
-      LockHolder hold(memory_.lock);
+      SpinLockHolder hold(memory_.lock);
       memory_.pages.Set(run, !status.ok());
       if (status.ok()) Count({run, false});
     }
@@ -273,7 +274,7 @@ absl::StatusOr<std::unique_ptr<Grower>> MakePagedGrower(PoolMemory& memory, Back
                                                         VirtualMemory& pages, VirtualMemory& small_pages,
                                                         AddressRange reservation) {
   auto grower = std::make_unique<PagedGrower>(memory, backing, limits, pages, small_pages);
-  if (reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->Adopt(reservation, kMainZone));
+  if (reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->Adopt(reservation, kLargeZone));
   grower->TryAddSmallZone();
   return grower;
 }

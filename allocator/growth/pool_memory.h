@@ -4,9 +4,9 @@
 
 #include <cstdint>
 
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 #include "allocator/core/heap.h"
-#include "allocator/growth/page_table.h"
+#include "allocator/growth/page_bitmap.h"
 
 namespace bfc {
 
@@ -15,7 +15,7 @@ struct PoolMemory {
   PoolMemory(bool classic, uint64_t page_bytes) : pages(page_bytes), heap(classic) {}
 
   // For the scans of core/scan.h, by a holder of the lock.
-  auto pause() const {
+  auto yield() const {
     return [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock.LetWaitersIn(); };
   }
 
@@ -25,8 +25,8 @@ struct PoolMemory {
     return place && (pages.IsSurelyBacked(heap.ZoneAt(place.address), range) || pages.IsBacked(range));
   }
 
-  alignas(64) mutable Lock lock;
-  PageTable pages;
+  alignas(64) mutable SpinLock lock;
+  PageBitmap pages;
   Heap heap;
   uint64_t pool_bytes = 0;
   uint64_t peak_pool_bytes = 0;

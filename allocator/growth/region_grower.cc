@@ -18,13 +18,13 @@ class RegionGrower final : public Grower {
   RegionGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, bool fixed)
       : Grower(memory, backing, limits), fixed_(fixed) {}
 
-  absl::StatusOr<bool> Extend(Shape shape, bool may_release) override {
+  absl::StatusOr<bool> Extend(BlockSpec spec, bool may_release) override {
     if (fixed_) return memory_.pool_bytes == 0 ? Add(AlignDown(limits_.limit, kUnit), {kUnit}) : false;
-    absl::StatusOr<bool> added = AddFor(shape);
+    absl::StatusOr<bool> added = AddFor(spec);
     const bool no_room = added.ok() ? !*added : absl::IsResourceExhausted(added.status());
     if (!no_room || !may_release) return added;
     BFC_ASSIGN_OR_RETURN(const uint64_t released, Trim());
-    return released == 0 ? added : AddFor(shape);
+    return released == 0 ? added : AddFor(spec);
   }
 
   absl::StatusOr<uint64_t> Trim() override {
@@ -34,8 +34,8 @@ class RegionGrower final : public Grower {
   }
 
   void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
-    for (const ChunkRef edge : memory_.heap.regions()) {
-      const AddressRange region = RangeOf(edge);
+    for (const ChunkRef sentinel : memory_.heap.regions()) {
+      const AddressRange region = RangeOf(sentinel);
       if (OrNoHostMemory([&] { return backing_.Release(region); }).ok()) released(region);
     }
   }
@@ -44,13 +44,13 @@ class RegionGrower final : public Grower {
   void Removed(AddressRange region) override { Count({region, false}); }
 
   // If the limit has no room for the worst gap that alignment could leave, the real one may be less.
-  absl::StatusOr<bool> AddFor(Shape shape) {
-    const uint64_t padded = shape.size + Excess(shape.alignment, backing_.alignment());
-    return Add(std::clamp(AlignDown(LimitRoom(), kUnit), shape.size, padded), shape);
+  absl::StatusOr<bool> AddFor(BlockSpec spec) {
+    const uint64_t padded = spec.size + Excess(spec.alignment, backing_.alignment());
+    return Add(std::clamp(AlignDown(LimitRoom(), kUnit), spec.size, padded), spec);
   }
 
-  // Adds a region of at least `need`, if the shape fits in it.
-  absl::StatusOr<bool> Add(uint64_t need, Shape shape) {
+  // Adds a region of at least `need`, if the spec fits in it.
+  absl::StatusOr<bool> Add(uint64_t need, BlockSpec spec) {
     if (need > LimitRoom()) return false;
     BFC_ASSIGN_OR_RETURN(const uint64_t device_room, DeviceRoom());
     if (need > device_room && IsDeviceRoomBinding()) return DeviceRefusal(need, device_room);
@@ -66,7 +66,7 @@ class RegionGrower final : public Grower {
     }
     BFC_RETURN_IF_ERROR(address.status());
 
-    const bool fits = shape.alignment == kUnit || AlignUp(*address, shape.alignment) + shape.size <= *address + bytes;
+    const bool fits = spec.alignment == kUnit || AlignUp(*address, spec.alignment) + spec.size <= *address + bytes;
     const absl::Status adopted = fits ? OrNoHostMemory([&] { return Adopt({*address, bytes}); }) : absl::OkStatus();
     if (!fits || !adopted.ok()) backing_.Release({*address, bytes}).IgnoreError();
     BFC_RETURN_IF_ERROR(adopted);
@@ -83,7 +83,7 @@ class RegionGrower final : public Grower {
       }
     }
     ExpectEvents(1);
-    LockHolder hold(memory_.lock);
+    SpinLockHolder hold(memory_.lock);
     if (!memory_.heap.ReserveRecords()) return NoHostMemory();
     memory_.heap.AddRegion(region.address, region.bytes);
     Count({region, true});

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "allocator/base/fork_guard.h"
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 #include "allocator/history/label_table.h"
 
 namespace bfc {
@@ -18,12 +18,12 @@ class Sweeper {
   }
 
   void Add(const LabelSource::Scan* source) {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     sources_.push_back(source);
   }
 
   void Remove(const LabelSource::Scan* source) {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     const auto found = std::ranges::find(sources_, source);
     const size_t index = found - sources_.begin();
     sources_.erase(found);
@@ -33,13 +33,13 @@ class Sweeper {
   }
 
   uint64_t BeginReading() {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     ++new_readers_;
     return era_;
   }
 
   void EndReading(uint64_t era) {
-    LockHolder hold(lock_);
+    SpinLockHolder hold(lock_);
     if (era == era_) --new_readers_;
     if (era + 1 == era_) --old_readers_;
   }
@@ -124,7 +124,7 @@ class Sweeper {
   // Comes before the guard, so that a fork takes the two locks in the order that a step does.
   LabelTable& table_ = LabelTable::Get();
 
-  Lock lock_;  // Guards the rest.
+  SpinLock lock_;  // Guards the rest.
   std::vector<const LabelSource::Scan*> sources_;
   Phase phase_ = Phase::kIdle;
   size_t source_ = 0;

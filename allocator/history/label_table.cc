@@ -39,13 +39,13 @@ LabelTable::LabelTable()
 
 std::optional<uint32_t> LabelTable::Find(std::string_view name, const CallStack& stack) {
   const uint32_t hash = HashOf(name, stack);
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   return FindAndHold(hash, name, stack);
 }
 
 std::optional<uint32_t> LabelTable::Add(std::string name, CallStack stack) {
   const uint32_t hash = HashOf(name, stack);
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   if (const std::optional<uint32_t> found = FindAndHold(hash, name, stack)) return found;
   if (first_free_ == 0 && slots_ == kMostEntries) return std::nullopt;
   if (first_free_ == 0) AddSlot();
@@ -65,7 +65,7 @@ std::optional<uint32_t> LabelTable::Add(std::string name, CallStack stack) {
 
 bool LabelTable::TakeHold(uint32_t id) {
   if (id < kPermanent) return true;
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   Slot* const slot = EntryOf(id);
   if (slot != nullptr) Hold(*slot);
   return slot != nullptr;
@@ -73,29 +73,29 @@ bool LabelTable::TakeHold(uint32_t id) {
 
 void LabelTable::Pin(uint32_t id) {
   if (id < kPermanent) return;
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   At(id).is_pinned = true;
 }
 
 std::string_view LabelTable::PinnedName(uint32_t id) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   return At(id).name;
 }
 
 std::string LabelTable::Name(uint32_t id) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   const Slot* const slot = EntryOf(id);
   return slot != nullptr ? slot->name : std::string();
 }
 
 CallStack LabelTable::Stack(uint32_t id) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   const Slot* const slot = EntryOf(id);
   return slot != nullptr ? slot->stack : CallStack();
 }
 
 bool LabelTable::NominateUnheld(uint32_t first, uint32_t count) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   for (uint32_t index = std::max(first, kPermanent); index < std::min(first + count, slots_); ++index) {
     Slot& slot = At(index);
     slot.is_nominated = slot.is_used && !slot.is_pinned && slot.holds.load(std::memory_order_acquire) == 0;
@@ -104,14 +104,14 @@ bool LabelTable::NominateUnheld(uint32_t first, uint32_t count) {
 }
 
 void LabelTable::Keep(std::span<const uint32_t> ids) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   for (const uint32_t id : ids) {
     if (Slot* const slot = EntryOf(id)) slot->is_nominated = false;
   }
 }
 
 bool LabelTable::ReclaimNominated(uint32_t first, uint32_t count) {
-  LockHolder hold(lock_);
+  SpinLockHolder hold(lock_);
   for (uint32_t index = first; index < std::min(first + count, slots_); ++index) {
     if (At(index).is_nominated) Reclaim(At(index));
   }

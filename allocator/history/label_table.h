@@ -16,7 +16,7 @@
 #include <vector>
 
 #include "allocator/base/fork_guard.h"
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 
 namespace bfc {
 
@@ -102,7 +102,7 @@ class LabelTable {
   // Static, so that the part that is not in use takes no memory.
   static std::array<Slot*, kMostEntries / kSegmentSlots> segments_;
 
-  Lock lock_;
+  SpinLock lock_;
   uint32_t slots_ = 1;  // Also the number of buckets.
   uint32_t first_free_ = 0;
   std::atomic<uint32_t> entries_ = 0;

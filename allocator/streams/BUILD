@@ -16,14 +16,14 @@ bfc_library(
 bfc_library(
     name = "streams",
     srcs = [
-        "fencer.cc",
-        "source_table.cc",
+        "fence_manager.cc",
+        "stream_table.cc",
     ],
     hdrs = [
-        "fencer.h",
+        "fence_manager.h",
         "simulated_timeline.h",
-        "source.h",
-        "source_table.h",
+        "stream_table.h",
+        "tracked_stream.h",
     ],
     deps = [
         "//allocator/base",

@@ -89,7 +89,9 @@ class CudaTimeline final : public Timeline {
   }
 
   absl::StatusOr<bool> HasPassed(Fence fence) override { return EventOf(fence)->HasPassed(); }
-  absl::Status Wait(Stream stream, Fence fence) override { return EventOf(fence)->HoldUp(device_, Handle(stream)); }
+  absl::Status Wait(Stream stream, Fence fence) override {
+    return EventOf(fence)->MakeStreamWait(device_, Handle(stream));
+  }
   absl::Status Block(Fence fence) override { return EventOf(fence)->Block(); }
 
   absl::Status BlockOnAll() override {

@@ -1,11 +1,11 @@
-// Long walks over a heap pause often, so that other threads never wait for long, and survive what those do.
+// Long walks over a heap yield often, so that other threads never wait for long, and survive what those do.
 #include "allocator/core/scan.h"
 
 #include <atomic>
 #include <thread>
 #include <vector>
 
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 #include "allocator/core/placement.h"
 #include "tests/support/test_util.h"
 
@@ -23,21 +23,21 @@ class Scan : public testing::Test {
     heap_.AddRegion(kBase, kHoles * 1024);
     for (uint64_t i = 0; i < 2 * kHoles; ++i) {
       ASSERT_TRUE(heap_.ReserveRecords());
-      heap_.Take(BestHole(heap_, kCommonLane, kMainZone, {512}));
+      heap_.Take(BestHole(heap_, kCommonList, kLargeZone, {512}));
     }
-    for (uint64_t i = 0; i < kHoles; ++i) heap_.Free(heap_.FindLive(kBase + i * 1024 + 512), kCommonLane, 0);
+    for (uint64_t i = 0; i < kHoles; ++i) heap_.Free(heap_.FindLive(kBase + i * 1024 + 512), kCommonList, 0);
   }
 
-  const Bins& bins() const { return heap_.bins(kCommonLane, kMainZone); }
+  const Bins& bins() const { return heap_.bins(kCommonList, kLargeZone); }
 
   Heap heap_{/*classic=*/false};
   uint64_t pauses_ = 0;
 };
 
 TEST_F(Scan, AFailingAlignedSearchPauses) {
-  const Shape shape = {.size = 512, .alignment = 1024};
-  EXPECT_FALSE(BestHole(heap_, kCommonLane, kMainZone, shape));
-  EXPECT_FALSE(AnyHole(heap_, kCommonLane, kMainZone, shape, [this] { ++pauses_; }));
+  const BlockSpec spec = {.size = 512, .alignment = 1024};
+  EXPECT_FALSE(BestHole(heap_, kCommonList, kLargeZone, spec));
+  EXPECT_FALSE(AnyHole(heap_, kCommonList, kLargeZone, spec, [this] { ++pauses_; }));
   EXPECT_GE(pauses_, kHoles / 200);
 }
 
@@ -72,11 +72,11 @@ TEST_F(Scan, GoesOnWhenItsNextHoleIsTakenDuringAPause) {
 }
 
 TEST(LetWaitersIn, GivesAnotherThreadTheLock) {
-  Lock lock;
+  SpinLock lock;
   bool has_had_it = false;
   lock.Acquire();
   const std::jthread other([&] {
-    LockHolder hold(lock);
+    SpinLockHolder hold(lock);
     has_had_it = true;
   });
   while (!has_had_it) lock.LetWaitersIn();

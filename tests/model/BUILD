@@ -3,7 +3,7 @@ load("//tools/build:rules.bzl", "bfc_library", "bfc_test")
 bfc_library(
     name = "lock_source",
     testonly = True,
-    textual_hdrs = ["//allocator/base:lock.cc"],
+    textual_hdrs = ["//allocator/base:spin_lock.cc"],
 )
 
 bfc_test(

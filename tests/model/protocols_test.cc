@@ -7,7 +7,7 @@
 #include "tests/model/shims.h"
 
 // clang-format off: these must follow the shims.
-#include "allocator/base/lock.cc"  // NOLINT(bugprone-suspicious-include)
+#include "allocator/base/spin_lock.cc"  // NOLINT(bugprone-suspicious-include)
 #include "allocator/history/event_ring.h"
 #include "allocator/history/snapshot_ring.h"
 // clang-format on
@@ -147,7 +147,7 @@ TEST(Protocols, EventRing) {
 // Two threads take the lock twice each, or else once each while a third only tries.
 template <int kThreads>
 void TakeTurns() {
-  Lock lock;
+  SpinLock lock;
   const int guarded = 0;
   const auto tries = [&]() ABSL_NO_THREAD_SAFETY_ANALYSIS {
     if (!lock.TryAcquire()) return;
@@ -155,7 +155,7 @@ void TakeTurns() {
     lock.Release();
   };
   const auto waits = [&] {
-    const LockHolder hold(lock);
+    const SpinLockHolder hold(lock);
     model::Touch(&guarded);
   };
   const auto comes_back = [&] { waits(), waits(); };
@@ -163,7 +163,7 @@ void TakeTurns() {
   Expect(lock.TryAcquire(), "the lock was left held");
 }
 
-TEST(Protocols, Lock) {
+TEST(Protocols, SpinLock) {
   CheckAndSeedFaults({{TakeTurns<2>, {.preemptions = 4, .turns = 2}}, {TakeTurns<3>, {.preemptions = 3, .turns = 1}}});
 }
 

@@ -1,7 +1,7 @@
 // Wakes the requests that are waiting for another thread's free. Thread-safe, and has no state
 // that a fork could leave locked.
-#ifndef BFC_ALLOCATOR_BASE_ROOM_SIGNAL_H_
-#define BFC_ALLOCATOR_BASE_ROOM_SIGNAL_H_
+#ifndef BFC_ALLOCATOR_BASE_EVENT_COUNT_H_
+#define BFC_ALLOCATOR_BASE_EVENT_COUNT_H_
 
 #include <linux/futex.h>
 #include <sys/syscall.h>
@@ -15,7 +15,7 @@
 
 namespace bfc {
 
-class RoomSignal {
+class EventCount {
  public:
   // Read this before looking for room, and pass it to Wait.
   uint32_t epoch() const { return epoch_.load(); }
@@ -37,4 +37,4 @@ class RoomSignal {
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_BASE_ROOM_SIGNAL_H_
+#endif  // BFC_ALLOCATOR_BASE_EVENT_COUNT_H_

@@ -1,4 +1,4 @@
-#include "allocator/base/lock.h"
+#include "allocator/base/spin_lock.h"
 
 #include <algorithm>
 #include <chrono>
@@ -27,7 +27,7 @@ void Spin(nanoseconds time) {
 
 }  // namespace
 
-bool Lock::TryAcquireIfIdle() {
+bool SpinLock::TryAcquireIfIdle() {
   // Long enough for a busy holder to get over the cache miss that the mark costs it.
   constexpr nanoseconds kIdle(200);
   uint32_t seen = kFree;
@@ -37,7 +37,7 @@ bool Lock::TryAcquireIfIdle() {
   return state_.compare_exchange_strong(seen, kHeld, std::memory_order_acquire, std::memory_order_relaxed);
 }
 
-bool Lock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+bool SpinLock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   constexpr int kTries = 32;
   for (int i = 0; i < kTries; ++i) {
     if (state_.load(std::memory_order_relaxed) != kHeld && TryAcquire()) return true;
@@ -46,7 +46,7 @@ bool Lock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   return false;
 }
 
-void Lock::StandBack() {
+void SpinLock::StandBack() {
   for (int turns = 0; turns < 2 * kLongestNap / kTurn; ++turns) {
     std::this_thread::sleep_for(kTurn);
     if (!starving_.load(std::memory_order_relaxed)) return;
@@ -55,7 +55,7 @@ void Lock::StandBack() {
   starving_.store(false, std::memory_order_relaxed);
 }
 
-void Lock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+void SpinLock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   // Longer than the gap between a spinning waiter's looks.
   constexpr microseconds kLongestWait(30);
   if (waiters_.load(std::memory_order_relaxed) == 0) return;
@@ -66,7 +66,7 @@ void Lock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   if (!TryAcquireEagerly()) Acquire();
 }
 
-void Lock::AcquireContended() {
+void SpinLock::AcquireContended() {
   constexpr nanoseconds kFirstLook(100);
 
   // A lone waiter sits out its turn awake. In a crowd, every other waiter gets a turn first, and a

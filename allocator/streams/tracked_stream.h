@@ -1,9 +1,9 @@
-// A Source is something that a free can wait for: a stream, or a stream's part in a captured graph.
+// A TrackedStream is something that a free can wait for: a stream, or a stream's part in a captured graph.
 //
 // Frees are dated by the allocator's action count. A mark on a source is a fence behind all of that
-// source's frees up to its date, and a free is over once `completed` has reached its date.
-#ifndef BFC_ALLOCATOR_STREAMS_SOURCE_H_
-#define BFC_ALLOCATOR_STREAMS_SOURCE_H_
+// source's frees up to its timestamp, and a free is over once `completed` has reached its timestamp.
+#ifndef BFC_ALLOCATOR_STREAMS_TRACKED_STREAM_H_
+#define BFC_ALLOCATOR_STREAMS_TRACKED_STREAM_H_
 
 #include <cstddef>
 #include <cstdint>
@@ -28,9 +28,9 @@ struct StreamKey {
   };
 };
 
-struct Source {
+struct TrackedStream {
   struct Mark {
-    uint64_t date = 0;
+    uint64_t timestamp = 0;
     Timeline::Fence fence = 0;
   };
 
@@ -42,7 +42,7 @@ struct Source {
   StreamKey key;
   Stream stream;
   std::unique_ptr<Capture> capture;
-  uint32_t lane = 0;  // For frees that wait for this source alone.
+  uint32_t list = 0;  // For frees that wait for this source alone.
 
   // Written under both the fence lock and the allocation lock; read under either.
   bool kept = false;       // The handle stays valid, so a fence can wait until someone needs it.
@@ -51,7 +51,7 @@ struct Source {
 
   // Under the allocation lock.
   uint64_t last_free = 0;
-  uint32_t users = 0;  // Live blocks and joint lanes that name this source.
+  uint32_t users = 0;  // Live blocks and joint lists that name this source.
 
   // Under the fence lock.
   std::vector<Mark> marks;  // Oldest first.
@@ -62,4 +62,4 @@ struct Source {
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_STREAMS_SOURCE_H_
+#endif  // BFC_ALLOCATOR_STREAMS_TRACKED_STREAM_H_

@@ -1,4 +1,4 @@
-#include "allocator/streams/fencer.h"
+#include "allocator/streams/fence_manager.h"
 
 #include <pthread.h>
 
@@ -8,7 +8,7 @@
 
 namespace bfc {
 
-absl::StatusOr<StreamKey> Fencer::Identify(Stream stream) const {
+absl::StatusOr<StreamKey> FenceManager::Identify(Stream stream) const {
   if (timeline_ == nullptr) {
     return absl::FailedPreconditionError(
         "an allocator with a backing of your own has no streams unless you give it a Timeline, or name in the "
@@ -24,7 +24,7 @@ absl::StatusOr<StreamKey> Fencer::Identify(Stream stream) const {
   return StreamKey{0, id};
 }
 
-absl::StatusOr<Fencer::Fence> Fencer::RecordIfSame(const Source& source) {
+absl::StatusOr<FenceManager::Fence> FenceManager::RecordIfSame(const TrackedStream& source) {
   if (source.kept) {
     // Its owner may begin a capture at any moment, which asking for its id would spoil.
     BFC_ASSIGN_OR_RETURN(const uint64_t capture, timeline_->CaptureId(source.stream));
@@ -43,35 +43,35 @@ absl::StatusOr<Fencer::Fence> Fencer::RecordIfSame(const Source& source) {
   return 0;
 }
 
-absl::StatusOr<Fencer::Fence> Fencer::Cover(Source& source, uint64_t date) {
-  for (const Source::Mark& mark : source.marks) {
-    if (mark.date >= date) return mark.fence;
+absl::StatusOr<FenceManager::Fence> FenceManager::Cover(TrackedStream& source, uint64_t timestamp) {
+  for (const TrackedStream::Mark& mark : source.marks) {
+    if (mark.timestamp >= timestamp) return mark.fence;
   }
   if (!source.kept) return 0;
   BFC_ASSIGN_OR_RETURN(const Fence fence, RecordIfSame(source));
-  if (fence != 0) Recycle(Mark(source, date, fence));
+  if (fence != 0) Recycle(Mark(source, timestamp, fence));
   return fence;
 }
 
-absl::StatusOr<uint64_t> Fencer::Advance(Source& source) {
+absl::StatusOr<uint64_t> FenceManager::Advance(TrackedStream& source) {
   size_t passed = 0;
   for (; passed < source.marks.size(); ++passed) {
     BFC_ASSIGN_OR_RETURN(const bool has_passed, timeline_->HasPassed(source.marks[passed].fence));
     if (!has_passed) break;
   }
   if (passed == 0) return source.completed;
-  const uint64_t completed = std::max(source.completed, source.marks[passed - 1].date);
+  const uint64_t completed = std::max(source.completed, source.marks[passed - 1].timestamp);
   for (size_t i = 0; i < passed; ++i) timeline_->Discard(source.marks[i].fence);
   source.marks.erase(source.marks.begin(), source.marks.begin() + passed);
   return completed;
 }
 
-void Fencer::DiscardMarks(Source& source) {
-  for (const Source::Mark& mark : std::exchange(source.marks, {})) timeline_->Discard(mark.fence);
+void FenceManager::DiscardMarks(TrackedStream& source) {
+  for (const TrackedStream::Mark& mark : std::exchange(source.marks, {})) timeline_->Discard(mark.fence);
 }
 
-void Fencer::DiscardSpare() {
-  if (spare_ != 0) timeline_->Discard(std::exchange(spare_, 0));
+void FenceManager::DiscardCachedFence() {
+  if (cached_fence_ != 0) timeline_->Discard(std::exchange(cached_fence_, 0));
 }
 
 }  // namespace bfc

@@ -1,4 +1,4 @@
-#include "allocator/growth/page_table.h"
+#include "allocator/growth/page_bitmap.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,11 +7,11 @@
 
 namespace bfc {
 
-PageTable::PageTable(uint64_t page_bytes) : page_bytes_(page_bytes) {
+PageBitmap::PageBitmap(uint64_t page_bytes) : page_bytes_(page_bytes) {
   backed_below_.fill(page_bytes == 0 ? UINT64_MAX : 0);
 }
 
-uint64_t PageTable::Reservation::Find(uint64_t page, uint64_t end, bool backed) const {
+uint64_t PageBitmap::Reservation::Find(uint64_t page, uint64_t end, bool backed) const {
   if (!backed) page = std::max(page, first_unbacked);
   for (; page < end && page / 64 < bits.size(); page = AlignDown(page, 64) + 64) {
     const uint64_t word = (backed ? bits[page / 64] : ~bits[page / 64]) >> page % 64;
@@ -20,27 +20,27 @@ uint64_t PageTable::Reservation::Find(uint64_t page, uint64_t end, bool backed) 
   return backed ? end : std::min(page, end);
 }
 
-size_t PageTable::IndexOf(uint64_t address) const {
+size_t PageBitmap::IndexOf(uint64_t address) const {
   return std::partition_point(reservations_.begin(), reservations_.end(),
                               [address](const Reservation& other) { return other.range.end() <= address; }) -
          reservations_.begin();
 }
 
-AddressRange PageTable::small_zone() const {
+AddressRange PageBitmap::small_zone() const {
   for (const Reservation& reservation : reservations_) {
     if (reservation.zone == kSmallZone) return reservation.range;
   }
   return {};
 }
 
-bool PageTable::IsBacked(AddressRange range) const {
+bool PageBitmap::IsBacked(AddressRange range) const {
   if (page_bytes_ == 0) return true;
   const Reservation& reservation = reservations_[IndexOf(range.address)];
   const uint64_t end = reservation.PageOf(range.end() - 1) + 1;
   return reservation.Find(reservation.PageOf(range.address), end, false) == end;
 }
 
-void PageTable::ForEachRun(AddressRange range, bool backed, absl::FunctionRef<void(AddressRange)> visit) const {
+void PageBitmap::ForEachRun(AddressRange range, bool backed, absl::FunctionRef<void(AddressRange)> visit) const {
   if (range.bytes == 0) return;
   if (page_bytes_ == 0) {
     if (backed) visit(range);
@@ -55,44 +55,44 @@ void PageTable::ForEachRun(AddressRange range, bool backed, absl::FunctionRef<vo
   }
 }
 
-uint64_t PageTable::CountBytes(AddressRange range, bool backed) const {
+uint64_t PageBitmap::CountBytes(AddressRange range, bool backed) const {
   uint64_t bytes = 0;
   ForEachRun(range, backed, [&bytes](AddressRange run) { bytes += run.bytes; });
   return bytes;
 }
 
-AddressRange PageTable::Around(AddressRange range) const {
+AddressRange PageBitmap::Around(AddressRange range) const {
   if (page_bytes_ == 0) return range;
   const uint64_t page = PageBytesAt(range.address);
   const uint64_t start = AlignDown(range.address, page);
   return {start, AlignUp(range.end(), page) - start};
 }
 
-AddressRange PageTable::Within(AddressRange range) const {
+AddressRange PageBitmap::Within(AddressRange range) const {
   if (page_bytes_ == 0) return range;
   const uint64_t page = PageBytesAt(range.address);
   const uint64_t start = AlignUp(range.address, page);
   return {start, Excess(AlignDown(range.end(), page), start)};
 }
 
-void PageTable::AddReservation(AddressRange range, Zone zone, uint64_t page_bytes) {
+void PageBitmap::AddReservation(AddressRange range, Zone zone, uint64_t page_bytes) {
   reservations_.insert(reservations_.begin() + IndexOf(range.address),
                        {.range = range, .zone = zone, .page_shift = std::countr_zero(page_bytes)});
   UpdateBackedBelow();
 }
 
-void PageTable::RemoveReservation(uint64_t address) {
+void PageBitmap::RemoveReservation(uint64_t address) {
   reservations_.erase(reservations_.begin() + IndexOf(address));
   UpdateBackedBelow();
 }
 
-void PageTable::Prepare(AddressRange pages) {
+void PageBitmap::Prepare(AddressRange pages) {
   Reservation& reservation = reservations_[IndexOf(pages.address)];
   const uint64_t words = (reservation.PageOf(pages.end()) + 63) / 64;
   if (reservation.bits.size() < words) reservation.bits.resize(words);
 }
 
-void PageTable::Set(AddressRange pages, bool backed) {
+void PageBitmap::Set(AddressRange pages, bool backed) {
   Reservation& reservation = reservations_[IndexOf(pages.address)];
   const uint64_t first = reservation.PageOf(pages.address);
   const uint64_t end = reservation.PageOf(pages.end());
@@ -108,7 +108,7 @@ void PageTable::Set(AddressRange pages, bool backed) {
   UpdateBackedBelow();
 }
 
-void PageTable::UpdateBackedBelow() {
+void PageBitmap::UpdateBackedBelow() {
   backed_below_.fill(0);
   // Downwards, so that each zone's lowest reservation has the last word.
   for (auto reservation = reservations_.rbegin(); reservation != reservations_.rend(); ++reservation) {
@@ -116,7 +116,7 @@ void PageTable::UpdateBackedBelow() {
   }
 }
 
-uint64_t PageTable::bookkeeping_bytes() const {
+uint64_t PageBitmap::bookkeeping_bytes() const {
   uint64_t bytes = 0;
   for (const Reservation& reservation : reservations_) bytes += sizeof(Reservation) + reservation.bits.capacity() * 8;
   return bytes;

@@ -3,9 +3,9 @@
 // Nobody wakes a waiter. It takes the lock as soon as that falls idle, but leaves a holder who keeps
 // coming back alone for a turn, since moving the guarded data to another core costs as much as dozens
 // of sections. After the turn it tries hard. If even that fails, as behind one long section after
-// another, LockHolder makes newcomers stand back for it. Only the hot path's short sections skip that.
-#ifndef BFC_ALLOCATOR_BASE_LOCK_H_
-#define BFC_ALLOCATOR_BASE_LOCK_H_
+// another, SpinLockHolder makes newcomers stand back for it. Only the hot path's short sections skip that.
+#ifndef BFC_ALLOCATOR_BASE_SPIN_LOCK_H_
+#define BFC_ALLOCATOR_BASE_SPIN_LOCK_H_
 
 #include <atomic>
 #include <cstdint>
@@ -16,7 +16,7 @@
 
 namespace bfc {
 
-class ABSL_LOCKABLE Lock {
+class ABSL_LOCKABLE SpinLock {
  public:
   [[nodiscard]] bool TryAcquire() ABSL_EXCLUSIVE_TRYLOCK_FUNCTION(true) {
     return state_.exchange(kHeld, std::memory_order_acquire) != kHeld;
@@ -49,18 +49,18 @@ class ABSL_LOCKABLE Lock {
   std::atomic<bool> starving_ = false;
 };
 
-class ABSL_SCOPED_LOCKABLE LockHolder {
+class ABSL_SCOPED_LOCKABLE SpinLockHolder {
  public:
-  explicit LockHolder(Lock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock_.AcquireFairly(); }
-  ~LockHolder() ABSL_UNLOCK_FUNCTION() { lock_.Release(); }
+  explicit SpinLockHolder(SpinLock& lock) ABSL_EXCLUSIVE_LOCK_FUNCTION(lock) : lock_(lock) { lock_.AcquireFairly(); }
+  ~SpinLockHolder() ABSL_UNLOCK_FUNCTION() { lock_.Release(); }
 
-  LockHolder(const LockHolder&) = delete;
-  LockHolder& operator=(const LockHolder&) = delete;
+  SpinLockHolder(const SpinLockHolder&) = delete;
+  SpinLockHolder& operator=(const SpinLockHolder&) = delete;
 
  private:
-  Lock& lock_;
+  SpinLock& lock_;
 };
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_BASE_LOCK_H_
+#endif  // BFC_ALLOCATOR_BASE_SPIN_LOCK_H_

@@ -2,8 +2,8 @@
 //
 // In a pool that is not paged, everything counts as backed. Each reservation has its own size of page,
 // and a range never spans two. Copyable, and not thread-safe.
-#ifndef BFC_ALLOCATOR_GROWTH_PAGE_TABLE_H_
-#define BFC_ALLOCATOR_GROWTH_PAGE_TABLE_H_
+#ifndef BFC_ALLOCATOR_GROWTH_PAGE_BITMAP_H_
+#define BFC_ALLOCATOR_GROWTH_PAGE_BITMAP_H_
 
 #include <array>
 #include <cstdint>
@@ -15,10 +15,10 @@
 
 namespace bfc {
 
-class PageTable {
+class PageBitmap {
  public:
   // That of the main zone, or 0 for a pool that is not paged.
-  explicit PageTable(uint64_t page_bytes);
+  explicit PageBitmap(uint64_t page_bytes);
 
   uint64_t page_bytes() const { return page_bytes_; }
   uint64_t PageBytesAt(uint64_t address) const { return uint64_t{1} << reservations_[IndexOf(address)].page_shift; }
@@ -48,7 +48,7 @@ class PageTable {
  private:
   struct Reservation {
     AddressRange range;
-    Zone zone = kMainZone;
+    Zone zone = kLargeZone;
     int page_shift = 0;
     uint64_t first_unbacked = 0;
     std::vector<uint64_t> bits;
@@ -69,4 +69,4 @@ class PageTable {
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_GROWTH_PAGE_TABLE_H_
+#endif  // BFC_ALLOCATOR_GROWTH_PAGE_BITMAP_H_
