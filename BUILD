@@ -4,7 +4,7 @@ load("//tools/build:rules.bzl", "bfc_binary", "bfc_library")
 bfc_library(
     name = "bfc",
     visibility = ["//visibility:public"],
-    deps = ["//allocator"],
+    deps = ["//allocator/api:allocator"],
 )
 
 # The C ABI and the adapters, to link statically: #include "bfc/bfc.h".
@@ -12,7 +12,7 @@ bfc_library(
     name = "bfc_c",
     visibility = ["//visibility:public"],
     deps = [
-        "//allocator/adapters:c_abi",
+        "//allocator/api:c_abi",
         "//allocator/include:adapters",
     ],
 )
@@ -20,7 +20,7 @@ bfc_library(
 bfc_binary(
     name = "libbfc.so",
     linkopts = [
-        "-Wl,--version-script=$(location //allocator/adapters:libbfc.lds)",
+        "-Wl,--version-script=$(location //allocator/api:libbfc.lds)",
         "-Wl,-soname,libbfc.so.0",
         # Thread-exit and fork handlers point into the library.
         "-Wl,-z,nodelete",
@@ -29,8 +29,8 @@ bfc_binary(
     visibility = ["//visibility:public"],
     deps = [
         ":bfc_c",
-        "//allocator/adapters:cxx_bridge_table",
-        "//allocator/adapters:libbfc.lds",
+        "//allocator/api:cxx_bridge_table",
+        "//allocator/api:libbfc.lds",
     ],
 )
 
@@ -62,7 +62,7 @@ bfc_binary(
     visibility = ["//tests/adapters:__pkg__"],
     deps = [
         ":bfc_shared",
-        "//allocator/adapters:cxx_bridge_calls",
+        "//allocator/api:cxx_bridge_calls",
     ],
 )
 
@@ -71,8 +71,6 @@ package_group(
     name = "above_allocator",
     packages = [
         "//",
-        "//allocator",
-        "//allocator/adapters",
         "//bench/...",
         "//tests/...",
         "//tools/...",

@@ -16,8 +16,7 @@ bfc_library(
         ["//cuda:headers_found"],
     ),
     visibility = [
-        "//allocator/backing:__pkg__",
-        "//allocator/streams:__pkg__",
+        "//allocator/platform/cuda:__pkg__",
         "//bench/cuda:__pkg__",
         "//tests/cuda:__subpackages__",
     ],

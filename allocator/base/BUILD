@@ -1,9 +1,11 @@
+load("//allocator:layers.bzl", "layers_after")
 load("//tools/build:rules.bzl", "bfc_library")
 
 # Small pieces that know nothing of allocation, for every layer above them.
-package(default_visibility = [
-    "//:above_allocator",
-    "//allocator:__subpackages__",
+package(default_visibility = layers_after("base") + [
+    "//bench:__subpackages__",
+    "//cuda:__pkg__",
+    "//tools:__subpackages__",
 ])
 
 bfc_library(

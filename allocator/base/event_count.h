@@ -1,5 +1,9 @@
-// Wakes the requests that are waiting for another thread's free. Thread-safe, and has no state
-// that a fork could leave locked.
+// An event count: lets threads sleep until a condition may have changed, without a lock and without missing a change.
+//
+// A waiter reads epoch(), tests its condition, and passes that epoch to Wait. Whoever changes the condition calls
+// Notify afterwards. Requests that are waiting for another thread's free use this.
+//
+// Thread-safe. Unlike a condition variable, it has no state that a fork could leave locked.
 #ifndef BFC_ALLOCATOR_BASE_EVENT_COUNT_H_
 #define BFC_ALLOCATOR_BASE_EVENT_COUNT_H_
 
@@ -17,15 +21,15 @@ namespace bfc {
 
 class EventCount {
  public:
-  // Read this before looking for room, and pass it to Wait.
   uint32_t epoch() const { return epoch_.load(); }
 
-  // Returns after a Notify since `seen`, after `timeout`, or early for no reason.
+  // Returns once there has been a Notify since the epoch was `seen`, or after `timeout`. It may also return early.
   void Wait(uint32_t seen, std::chrono::nanoseconds timeout) {
     const timespec time = {.tv_sec = timeout.count() / std::nano::den, .tv_nsec = timeout.count() % std::nano::den};
     syscall(SYS_futex, &epoch_, FUTEX_WAIT_PRIVATE, seen, &time);
   }
 
+  // Wakes every waiter. It always makes a system call, so callers keep their own count of waiters.
   void Notify() {
     ++epoch_;
     syscall(SYS_futex, &epoch_, FUTEX_WAKE_PRIVATE, INT_MAX);

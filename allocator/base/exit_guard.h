@@ -1,5 +1,7 @@
-// Runs a function at the normal exit of the process that made the guard, if the guard still lives.
-// Thread-safe. A forked child must leak the guards that it inherits.
+// Runs a function at the normal exit of the process that made the guard, if the guard still lives then.
+//
+// Thread-safe: the destructor waits for a call that has begun, so the function never outlives what it uses. A forked
+// child does not run the function. It must leak the guards that it inherits, since their mutexes may be locked.
 #ifndef BFC_ALLOCATOR_BASE_EXIT_GUARD_H_
 #define BFC_ALLOCATOR_BASE_EXIT_GUARD_H_
 
@@ -8,23 +10,24 @@
 #include <cstdlib>
 #include <functional>
 #include <memory>
-#include <mutex>
 #include <new>
 #include <utility>
+
+#include "absl/base/thread_annotations.h"
+#include "allocator/base/mutex.h"
 
 namespace bfc {
 
 class ExitGuard {
  public:
-  explicit ExitGuard(std::function<void()> at_exit) {
-    entry_->at_exit = std::move(at_exit);
+  explicit ExitGuard(std::function<void()> at_exit) : entry_(std::make_shared<Entry>(std::move(at_exit))) {
     auto* const share = new std::shared_ptr<Entry>(entry_);
     if (on_exit(Run, share) == 0) return;
     delete share;
     throw std::bad_alloc();
   }
   ~ExitGuard() {
-    const std::lock_guard hold(entry_->mutex);
+    const MutexLock hold(entry_->mutex);
     entry_->at_exit = nullptr;
   }
 
@@ -32,22 +35,24 @@ class ExitGuard {
   ExitGuard& operator=(const ExitGuard&) = delete;
 
  private:
-  // Shared with the registration, which cannot be taken back.
+  // A registration with on_exit cannot be taken back, so it shares this with the guard and may outlive it.
   struct Entry {
-    std::function<void()> at_exit;
-    pid_t pid = getpid();
-    std::mutex mutex;
+    explicit Entry(std::function<void()> function) : at_exit(std::move(function)) {}
+
+    const pid_t pid = getpid();
+    Mutex mutex;
+    std::function<void()> at_exit ABSL_GUARDED_BY(mutex);  // Empty once the guard is gone.
   };
 
   static void Run(int /*status*/, void* argument) {
     const std::unique_ptr<std::shared_ptr<Entry>> share(static_cast<std::shared_ptr<Entry>*>(argument));
     Entry& entry = **share;
     if (entry.pid != getpid()) return;
-    const std::lock_guard hold(entry.mutex);
+    const MutexLock hold(entry.mutex);
     if (entry.at_exit) entry.at_exit();
   }
 
-  const std::shared_ptr<Entry> entry_ = std::make_shared<Entry>();
+  const std::shared_ptr<Entry> entry_;
 };
 
 }  // namespace bfc

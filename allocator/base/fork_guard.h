@@ -1,5 +1,11 @@
-// Runs an object's handlers around every fork for as long as it lives, which pthread_atfork alone
-// cannot do. Thread-safe.
+// Runs an object's handlers around every fork, for as long as the object lives. pthread_atfork alone cannot do that,
+// since its handlers take no argument and cannot be removed.
+//
+// The usual handlers take the object's locks before the fork and release them after it, so that the child does not
+// inherit a lock whose holder does not exist there.
+//
+// Thread-safe. The handlers run under a lock that making or destroying a guard also takes. So a handler must do
+// neither, and nor may a thread that holds a lock which some handler takes.
 #ifndef BFC_ALLOCATOR_BASE_FORK_GUARD_H_
 #define BFC_ALLOCATOR_BASE_FORK_GUARD_H_
 
@@ -9,7 +15,8 @@ namespace bfc {
 
 class ForkGuard {
  public:
-  // Guards made later prepare earlier, so a guard's locks come before those of older ones.
+  // `prepare` runs before the fork, and `finish` after it in both processes. Newer guards prepare first and finish
+  // last, so in the lock order a guard's locks must come before those of older guards.
   ForkGuard(std::function<void()> prepare, std::function<void(bool in_child)> finish);
   ~ForkGuard();
 

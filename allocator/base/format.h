@@ -1,5 +1,7 @@
-// absl::StrFormat for code that must outlive a shortage of host memory. Abseil's own grows its result
-// in a destructor, where std::bad_alloc ends the process.
+// absl::StrFormat for code that must survive a shortage of host memory.
+//
+// Abseil's own appends to its result in a destructor, where std::bad_alloc ends the process. This one measures the text
+// first and allocates once, so the exception can be caught. Thread-safe.
 #ifndef BFC_ALLOCATOR_BASE_FORMAT_H_
 #define BFC_ALLOCATOR_BASE_FORMAT_H_
 

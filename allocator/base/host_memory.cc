@@ -3,7 +3,7 @@
 namespace bfc {
 namespace {
 
-// A copy of a Status shares its message.
+// A copy of a Status shares the original's message, so copying these allocates nothing.
 struct Errors {
   absl::Status bookkeeping = absl::InternalError("the host has no memory for the allocator's bookkeeping");
   absl::Status unexplained =

@@ -1,23 +1,27 @@
-// Errors for when the process's own memory has run out. Giving one takes no memory. Thread-safe.
+// The errors for when the process's own memory has run out. They are made at load, so returning one takes no memory.
+// Thread-safe.
 //
-// Inside the library that shortage travels as std::bad_alloc, so every change either takes what it
-// needs first or undoes itself. That rules out abseil's hash tables, which a failed resize corrupts.
+// Inside the library such a shortage travels as std::bad_alloc. Every change must therefore either allocate what it
+// needs before it starts, or undo itself. That rules out abseil's hash tables, which a failed resize leaves corrupt.
 #ifndef BFC_ALLOCATOR_BASE_HOST_MEMORY_H_
 #define BFC_ALLOCATOR_BASE_HOST_MEMORY_H_
 
 #include <new>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 
 namespace bfc {
 
+// The host has no memory for the allocator's bookkeeping.
 absl::Status NoHostMemory();
-// The pool has no room, and the host has none for the diagnosis.
+// The pool is out of memory, and the host has no memory for the diagnosis.
 absl::Status UnexplainedOutOfMemory();
 
-// Runs `work`, which returns a Status or a StatusOr.
+// Runs `work`, which returns a Status or a StatusOr, and turns std::bad_alloc into NoHostMemory.
+// It runs at once and on the same thread, so `work` may require any lock that the caller holds.
 template <typename Work>
-auto OrNoHostMemory(const Work& work) -> decltype(work()) {
+ABSL_NO_THREAD_SAFETY_ANALYSIS auto OrNoHostMemory(const Work& work) -> decltype(work()) {
   try {
     return work();
   } catch (const std::bad_alloc&) {

@@ -6,6 +6,7 @@
 #include <bit>
 #include <cstring>
 
+#include "absl/base/macros.h"
 #include "allocator/base/align.h"
 
 namespace bfc {
@@ -46,6 +47,7 @@ bool MappedBuffer::Grow(size_t bytes) {
 }
 
 void MappedBuffer::Prefault(size_t bytes) {
+  ABSL_ASSERT(bytes <= capacity_);
   madvise(data_, capacity_, MADV_HUGEPAGE);
   volatile char* const pages = data_;
   for (size_t offset = 0; offset < bytes; offset += kSmallestPage) pages[offset] = 0;

@@ -1,5 +1,6 @@
-// Zeroed, page-aligned host memory that grows without copying, so that doubling a large table is
-// quick enough to do under a lock. Growing may move it. Not thread-safe.
+// Zeroed, page-aligned host memory that grows by remapping rather than by copying, so that doubling a large table is
+// quick enough to do under a lock. Growing keeps the contents, but may move them. A page costs nothing until it is
+// touched. Not thread-safe.
 #ifndef BFC_ALLOCATOR_BASE_MAPPED_BUFFER_H_
 #define BFC_ALLOCATOR_BASE_MAPPED_BUFFER_H_
 
@@ -18,7 +19,8 @@ class MappedBuffer {
 
   // Returns false, with nothing changed, if the host has no memory.
   [[nodiscard]] bool Reserve(size_t bytes) { return bytes <= capacity_ || Grow(bytes); }
-  // Takes the page faults of the first `bytes` now, rather than at their first use.
+  // Takes the page faults of the first `bytes` now, rather than at their first use. It writes a zero to each page, so
+  // call it before storing anything there.
   void Prefault(size_t bytes);
 
   char* data() const { return data_; }

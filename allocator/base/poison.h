@@ -16,7 +16,7 @@ extern "C" {
 
 namespace bfc {
 
-// The others need this.
+// Whether the program runs under AddressSanitizer. Poison and Unpoison may be called only if it does.
 inline bool CanPoison() { return __asan_poison_memory_region != nullptr && __asan_unpoison_memory_region != nullptr; }
 
 inline void Poison(uint64_t address, uint64_t bytes) {
@@ -27,7 +27,8 @@ inline void Unpoison(uint64_t address, uint64_t bytes) {
   __asan_unpoison_memory_region(reinterpret_cast<void*>(address), bytes);
 }
 
-// Has the leak checker look for pointers in a mapping's unpoisoned bytes, or stop. It knows no mapping but malloc's.
+// Makes the leak checker start or stop looking for pointers in a mapping's unpoisoned bytes. By itself it looks only in
+// malloc's memory, and would report an object as leaked if the only pointer to it were in one of a pool's blocks.
 inline void ScanForPointers(uint64_t address, uint64_t bytes, bool on) {
   const auto change = on ? __lsan_register_root_region : __lsan_unregister_root_region;
   if (change != nullptr) change(reinterpret_cast<void*>(address), bytes);

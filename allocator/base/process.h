@@ -1,4 +1,4 @@
-// Where and when this process runs, for naming its dumps and traces.
+// Where and when this process runs, for naming its dumps and traces. Thread-safe, unless the environment is changing.
 #ifndef BFC_ALLOCATOR_BASE_PROCESS_H_
 #define BFC_ALLOCATOR_BASE_PROCESS_H_
 
@@ -22,12 +22,12 @@ inline std::string HostName() {
   return ValidUtf8(host);
 }
 
-// Abseil's clock has a lock, which a fork could leave held.
+// This does not use abseil's clock, because that has a lock which a fork could leave held.
 inline int64_t UnixNanos() {
   return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count();
 }
 
-// Empty outside a distributed job.
+// This process's rank in a distributed job. Empty outside one.
 inline std::optional<int64_t> JobRank() {
   // From torchrun, Open MPI, MPICH, PMIx and Slurm. The innermost launcher comes first.
   for (const char* name : {"RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"}) {

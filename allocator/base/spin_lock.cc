@@ -11,10 +11,12 @@ using Clock = std::chrono::steady_clock;
 using std::chrono::microseconds;
 using std::chrono::nanoseconds;
 
+// About how long a busy thread may keep the lock to itself while others wait.
 constexpr microseconds kTurn(100);
-constexpr microseconds kLongestNap(1000);
+constexpr microseconds kLongestSleep(1000);
 
-// By the clock, since a pause lasts ten times as long on some processors as on others.
+// Watches the clock rather than counting, since a PAUSE instruction lasts ten times as long on some processors as on
+// others.
 void Spin(nanoseconds time) {
   for (const Clock::time_point end = Clock::now() + time; Clock::now() < end;) {
 #if defined(__x86_64__)
@@ -28,12 +30,12 @@ void Spin(nanoseconds time) {
 }  // namespace
 
 bool SpinLock::TryAcquireIfIdle() {
-  // Long enough for a busy holder to get over the cache miss that the mark costs it.
+  // Writing kFreeAndWatched costs a busy holder a cache miss. This is long enough for it to get over that and be back.
   constexpr nanoseconds kIdle(200);
   uint32_t seen = kFree;
-  if (!state_.compare_exchange_strong(seen, kWatched, std::memory_order_relaxed) && seen == kHeld) return false;
+  if (!state_.compare_exchange_strong(seen, kFreeAndWatched, std::memory_order_relaxed) && seen == kHeld) return false;
   Spin(kIdle);
-  seen = kWatched;
+  seen = kFreeAndWatched;
   return state_.compare_exchange_strong(seen, kHeld, std::memory_order_acquire, std::memory_order_relaxed);
 }
 
@@ -46,46 +48,48 @@ bool SpinLock::TryAcquireEagerly() ABSL_NO_THREAD_SAFETY_ANALYSIS {
   return false;
 }
 
-void SpinLock::StandBack() {
-  for (int turns = 0; turns < 2 * kLongestNap / kTurn; ++turns) {
+void SpinLock::WaitWhileStarving() {
+  for (int turns = 0; turns < 2 * kLongestSleep / kTurn; ++turns) {
     std::this_thread::sleep_for(kTurn);
     if (!starving_.load(std::memory_order_relaxed)) return;
   }
-  // A waiter that is still there will say so again. After a fork there is none.
+  // The mark may be stale, as in a forked child, where its waiter does not exist. A real waiter will set it again.
   starving_.store(false, std::memory_order_relaxed);
 }
 
 void SpinLock::LetWaitersIn() ABSL_NO_THREAD_SAFETY_ANALYSIS {
-  // Longer than the gap between a spinning waiter's looks.
+  // Longer than the interval between a spinning waiter's checks, so that such a waiter finds the lock free.
   constexpr microseconds kLongestWait(30);
+  AssertHeld();
   if (waiters_.load(std::memory_order_relaxed) == 0) return;
   Release();
   const Clock::time_point end = Clock::now() + kLongestWait;
   while (waiters_.load(std::memory_order_relaxed) != 0 && Clock::now() < end) Spin(nanoseconds(100));
-  // They have had their turn. Waiting politely behind a busy thread would make the long job far longer.
+  // The waiters have had their chance. Leaving a busy one alone for a whole turn would make the long job far longer.
   if (!TryAcquireEagerly()) Acquire();
 }
 
 void SpinLock::AcquireContended() {
-  constexpr nanoseconds kFirstLook(100);
+  constexpr nanoseconds kFirstDelay(100);
 
-  // A lone waiter sits out its turn awake. In a crowd, every other waiter gets a turn first, and a
-  // thread that woke to find both cores spinning would push the holder off its own.
+  // A lone waiter is next, so it waits awake. One of several goes to sleep soon: the others have their turns first, and
+  // if waiters kept every core spinning, a thread that woke up would displace the holder.
   const bool is_lone = waiters_.fetch_add(1, std::memory_order_relaxed) == 0;
-  const microseconds last_look(is_lone ? 20 : 2);
+  const microseconds last_delay(is_lone ? 20 : 2);
   bool acquired = false;
-  // Each look costs the holder a cache miss, so they are few and ever further apart.
-  for (nanoseconds delay = kFirstLook; !acquired && delay <= last_look; delay *= 2) {
+  // Step 1. Each check costs the holder a cache miss, so they are few and ever further apart.
+  for (nanoseconds delay = kFirstDelay; !acquired && delay <= last_delay; delay *= 2) {
     Spin(delay);
     acquired = TryAcquireIfIdle();
   }
-  // Long enough to outlast an interrupt on the holder's core, which is shorter than the shortest nap.
+  // Step 2. It outlasts an interrupt on the holder's core, which is over sooner than the shortest sleep would be.
   for (const Clock::time_point end = Clock::now() + kTurn / 2; !acquired && is_lone && Clock::now() < end;) {
     acquired = TryAcquireEagerly();
   }
+  // Steps 3 and 4.
   for (bool starving = false; !acquired; starving = true) {
     if (starving) starving_.store(true, std::memory_order_relaxed);
-    std::this_thread::sleep_for(std::min(kTurn * waiters_.load(std::memory_order_relaxed), kLongestNap));
+    std::this_thread::sleep_for(std::min(kTurn * waiters_.load(std::memory_order_relaxed), kLongestSleep));
     acquired = TryAcquireEagerly();
     if (acquired && starving) starving_.store(false, std::memory_order_relaxed);
   }

@@ -1,7 +1,8 @@
 // Appends protobuf's wire format to a string. Not thread-safe.
 //
-// The allocator writes its files with this and not with generated classes, so that libbfc.so links
-// no protobuf: a second copy of a schema aborts a process, and a second protobuf may.
+// The allocator writes its files with this rather than with generated classes, so that libbfc.so links no protobuf.
+// The program that loads it may have its own. A second copy of a schema would then abort the process, and a second
+// copy of the protobuf library might.
 #ifndef BFC_ALLOCATOR_BASE_WIRE_WRITER_H_
 #define BFC_ALLOCATOR_BASE_WIRE_WRITER_H_
 
@@ -12,7 +13,7 @@
 
 namespace bfc {
 
-// A field's number, and its name in the schema for the reader's sake.
+// A field's number. Its name in the schema is there only to make the calling code readable.
 struct WireField {
   consteval WireField(uint32_t number, const char* /*name*/) : number(number) {}
 
@@ -34,7 +35,7 @@ class WireWriter {
     if (value != 0) Fixed(field, kFixed32, std::bit_cast<uint32_t>(value));
   }
 
-  // For optional, oneof and repeated fields.
+  // For optional, oneof and repeated fields, which are written even if they have the default value.
   void PresentInteger(WireField field, uint64_t value) { Tagged(field, kVarint, value); }
   void PresentDouble(WireField field, double value) { Fixed(field, kFixed64, std::bit_cast<uint64_t>(value)); }
   void PresentText(WireField field, std::string_view text) {
@@ -45,6 +46,8 @@ class WireWriter {
   // `fill` writes the message's fields to this writer.
   template <typename Fill>
   void Message(WireField field, Fill fill) {
+    // The length is not known until the fields are written. Most messages need only one byte for it, so one is set
+    // aside, and a longer message is shifted along afterwards.
     Header(field, 0);
     const size_t start = out_.size();
     fill();

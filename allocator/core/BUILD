@@ -1,10 +1,7 @@
+load("//allocator:layers.bzl", "layers_after")
 load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
 
-package(default_visibility = [
-    "//allocator:__pkg__",
-    "//allocator/growth:__pkg__",
-    "//tests/core:__pkg__",
-])
+package(default_visibility = layers_after("core"))
 
 bfc_library(
     name = "core",

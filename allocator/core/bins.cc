@@ -2,10 +2,13 @@
 
 #include <utility>
 
+#include "absl/base/macros.h"
+
 namespace bfc {
 namespace {
 
-// A parent's priority is never below its child's. Hashing the record's name saves storing one.
+// In a treap, a parent's priority is never below its child's. Priorities only have to look random, so hashing the ref
+// saves storing one in the record.
 uint32_t Priority(ChunkRef ref) {
   const uint64_t mixed = ref * uint64_t{0x9e3779b97f4a7c15};
   return ((mixed ^ mixed >> 32) * 0xd6e8feb86659fd93) >> 32;
@@ -35,15 +38,15 @@ inline bool Bins::Precedes(const Chunk& a, const Chunk& b) const {
   return a.size != b.size ? a.size < b.size : (a.address ^ address_flip_) < (b.address ^ address_flip_);
 }
 
-inline ChunkRef& Bins::LinkTo(Chunks chunks, ChunkRef ref) {
+inline ChunkRef& Bins::LinkTo(MutableChunks chunks, ChunkRef ref) {
   const Chunk::Hole& hole = chunks[ref].hole;
   if (hole.parent == kNoChunk) return roots_[hole.bin];
   Chunk::Hole& parent = chunks[hole.parent].hole;
   return parent.left == ref ? parent.left : parent.right;
 }
 
-// Here and below, setting the parent of kNoChunk is harmless: that record is scratch space.
-inline void Bins::RotateUp(Chunks chunks, ChunkRef ref) {
+// Here and below, a child that may be kNoChunk has its parent set without a test. Nothing reads that record's parent.
+inline void Bins::RotateUp(MutableChunks chunks, ChunkRef ref) {
   Chunk::Hole& hole = chunks[ref].hole;
   const ChunkRef parent_ref = hole.parent;
   Chunk::Hole& parent = chunks[parent_ref].hole;
@@ -57,9 +60,9 @@ inline void Bins::RotateUp(Chunks chunks, ChunkRef ref) {
   parent.parent = ref;
 }
 
-void Bins::InsertIntoTree(Chunks chunks, ChunkRef ref) {
+void Bins::InsertIntoTree(MutableChunks chunks, ChunkRef ref) {
   Chunk& chunk = chunks[ref];
-  uint8_t& links = links_[chunk.hole.bin];
+  uint8_t& links = chain_links_[chunk.hole.bin];
   if (ABSL_PREDICT_FALSE(links >= kLongestChain - 1)) {
     return links == kLongestChain ? InsertIntoTreap(chunks, ref) : MakeTreap(chunks, ref);
   }
@@ -79,23 +82,23 @@ void Bins::InsertIntoTree(Chunks chunks, ChunkRef ref) {
   chunks[after].hole.parent = ref;
 }
 
-void Bins::RemoveFromTree(Chunks chunks, ChunkRef ref) {
+void Bins::RemoveFromTree(MutableChunks chunks, ChunkRef ref) {
   const Chunk::Hole hole = chunks[ref].hole;
-  if (ABSL_PREDICT_FALSE(links_[hole.bin] == kLongestChain)) return RemoveFromTreap(chunks, ref);
-  --links_[hole.bin];
+  if (ABSL_PREDICT_FALSE(chain_links_[hole.bin] == kLongestChain)) return RemoveFromTreap(chunks, ref);
+  --chain_links_[hole.bin];
   (hole.parent == kNoChunk ? roots_[hole.bin] : chunks[hole.parent].hole.right) = hole.right;
   chunks[hole.right].hole.parent = hole.parent;
 }
 
-void Bins::Move(Chunks chunks, ChunkRef ref, uint32_t bin) {
+void Bins::MoveToBin(MutableChunks chunks, ChunkRef ref, uint32_t bin) {
   RemoveFromTree(chunks, ref);
   chunks[ref].hole = {};
   Link(chunks, ref, bin);
 }
 
-ABSL_ATTRIBUTE_NOINLINE void Bins::MakeTreap(Chunks chunks, ChunkRef newcomer) {
+ABSL_ATTRIBUTE_NOINLINE void Bins::MakeTreap(MutableChunks chunks, ChunkRef newcomer) {
   const uint32_t bin = chunks[newcomer].hole.bin;
-  links_[bin] = kLongestChain;
+  chain_links_[bin] = kLongestChain;
   for (ChunkRef ref = std::exchange(roots_[bin], newcomer); ref != kNoChunk;) {
     const ChunkRef next = chunks[ref].hole.right;
     chunks[ref].hole.right = kNoChunk;
@@ -103,7 +106,7 @@ ABSL_ATTRIBUTE_NOINLINE void Bins::MakeTreap(Chunks chunks, ChunkRef newcomer) {
   }
 }
 
-ABSL_ATTRIBUTE_NOINLINE void Bins::InsertIntoTreap(Chunks chunks, ChunkRef ref) {
+ABSL_ATTRIBUTE_NOINLINE void Bins::InsertIntoTreap(MutableChunks chunks, ChunkRef ref) {
   Chunk& chunk = chunks[ref];
   ChunkRef* link = &roots_[chunk.hole.bin];
   ChunkRef parent;
@@ -119,7 +122,7 @@ ABSL_ATTRIBUTE_NOINLINE void Bins::InsertIntoTreap(Chunks chunks, ChunkRef ref) 
   while (chunk.hole.parent != kNoChunk && Priority(chunk.hole.parent) < priority) RotateUp(chunks, ref);
 }
 
-ABSL_ATTRIBUTE_NOINLINE void Bins::RemoveFromTreap(Chunks chunks, ChunkRef ref) {
+ABSL_ATTRIBUTE_NOINLINE void Bins::RemoveFromTreap(MutableChunks chunks, ChunkRef ref) {
   const Chunk::Hole& hole = chunks[ref].hole;
   while (hole.left != kNoChunk && hole.right != kNoChunk) {
     RotateUp(chunks, Priority(hole.left) > Priority(hole.right) ? hole.left : hole.right);
@@ -127,10 +130,10 @@ ABSL_ATTRIBUTE_NOINLINE void Bins::RemoveFromTreap(Chunks chunks, ChunkRef ref) 
   const ChunkRef child = hole.left | hole.right;
   LinkTo(chunks, ref) = child;
   chunks[child].hole.parent = hole.parent;
-  if (IsAlone(chunks[roots_[hole.bin]].hole)) links_[hole.bin] = 0;
+  if (IsAlone(chunks[roots_[hole.bin]].hole)) chain_links_[hole.bin] = 0;
 }
 
-ChunkRef Bins::LastBelow(Chunks chunks, uint32_t bin) const {
+ChunkRef Bins::LastBelowBin(Chunks chunks, uint32_t bin) const {
   for (int word = static_cast<int>(bin / 64); word >= 0; --word) {
     uint64_t bits = occupied_[word];
     if (word == static_cast<int>(bin / 64)) bits &= (uint64_t{1} << bin % 64) - 1;
@@ -147,19 +150,21 @@ ChunkRef Bins::LowerBound(Chunks chunks, uint64_t size, uint64_t address) const 
     if (!is_before) found = ref;
     ref = is_before ? chunks[ref].hole.right : chunks[ref].hole.left;
   }
-  return found != kNoChunk ? found : FirstAbove(chunks, BinOf(size));
+  return found != kNoChunk ? found : FirstAboveBin(chunks, BinOf(size));
 }
 
 ChunkRef Bins::Next(Chunks chunks, ChunkRef ref) const {
+  ABSL_ASSERT(ref != kNoChunk);
   const ChunkRef next = Step(chunks, ref, &Chunk::Hole::right, &Chunk::Hole::left);
-  return next != kNoChunk ? next : FirstAbove(chunks, chunks[ref].hole.bin);
+  return next != kNoChunk ? next : FirstAboveBin(chunks, chunks[ref].hole.bin);
 }
 
-ChunkRef Bins::Last(Chunks chunks) const { return LastBelow(chunks, BinOf(kMaxBytes) + 1); }
+ChunkRef Bins::Last(Chunks chunks) const { return LastBelowBin(chunks, BinOf(kMaxBytes) + 1); }
 
 ChunkRef Bins::Previous(Chunks chunks, ChunkRef ref) const {
+  ABSL_ASSERT(ref != kNoChunk);
   const ChunkRef previous = Step(chunks, ref, &Chunk::Hole::left, &Chunk::Hole::right);
-  return previous != kNoChunk ? previous : LastBelow(chunks, chunks[ref].hole.bin);
+  return previous != kNoChunk ? previous : LastBelowBin(chunks, chunks[ref].hole.bin);
 }
 
 int64_t Bins::Check(Chunks chunks, FreeListId list) const {
@@ -175,7 +180,7 @@ int64_t Bins::Check(Chunks chunks, FreeListId list) const {
     if (chunk.tag != list || chunk.hole.bin != BinOf(chunk.size)) return -1;
     if (last != kNoChunk && !Precedes(chunks[last], chunk)) return -1;
     if ((chunk.hole.parent == kNoChunk) != (roots_[chunk.hole.bin] == ref)) return -1;
-    const uint8_t links = links_[chunk.hole.bin];
+    const uint8_t links = chain_links_[chunk.hole.bin];
     const bool is_treap = links == kLongestChain;
     place_in_bin = last != kNoChunk && chunks[last].hole.bin == chunk.hole.bin ? place_in_bin + 1 : 0;
     if (is_treap ? IsAlone(chunk.hole)

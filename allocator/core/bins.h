@@ -1,9 +1,16 @@
-// The holes of one list and zone, ordered by (size, address).
+// The holes of one free list and zone, in the order of best fit: by size, and then by address.
 //
-// There are 32 bins per doubling of size, under two levels of occupancy bitmaps. Most bins hold one
-// hole or none, and those cases are inline. A fuller bin is a search tree: a chain of right links
-// while it has few holes, and then a treap, so that it stays logarithmic when 100,000 holes share
-// it. Not thread-safe.
+// Each doubling of size is divided into 32 bins, and two levels of bitmaps find the next bin that is occupied. Most
+// bins hold one hole or none, and those cases are inline. A fuller bin is a binary search tree, linked through
+// Chunk::hole, in one of two shapes:
+//  - with up to 8 holes it is a chain, which is a sorted list of right links;
+//  - with more it is a treap, so that it stays logarithmic when 100,000 holes share one size.
+// Searches treat both alike. Only insertion and removal tell them apart.
+//
+// Invariant: each hole is in the bin for its size, and in order there. Whoever changes a hole's size must call Resized
+// or Remove before the next search.
+//
+// Not thread-safe, even for const calls, because a search tidies the upper bitmap.
 #ifndef BFC_ALLOCATOR_CORE_BINS_H_
 #define BFC_ALLOCATOR_CORE_BINS_H_
 
@@ -12,6 +19,7 @@
 #include <cstdint>
 
 #include "absl/base/attributes.h"
+#include "absl/base/macros.h"
 #include "absl/base/optimization.h"
 #include "allocator/core/chunk.h"
 
@@ -23,11 +31,11 @@ class Bins {
   // With `highest_first`, holes of one size are ordered by falling address.
   explicit Bins(bool highest_first) : address_flip_(highest_first ? UINT64_MAX : 0) {}
 
-  // The smallest hole of at least `size`, lowest address first.
+  // The first hole of at least `size`, or kNoChunk.
   ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef BestFit(Chunks chunks, uint64_t size) const {
     const uint64_t bin = BinOf(size);
     const ChunkRef root = roots_[bin];
-    if (__builtin_expect_with_probability(root == kNoChunk, 1, 0.67)) return FirstAbove(chunks, bin);
+    if (__builtin_expect_with_probability(root == kNoChunk, 1, 0.67)) return FirstAboveBin(chunks, bin);
     // Programs ask for the same sizes again and again, so the bin's first hole is often the answer.
     if (ABSL_PREDICT_TRUE(chunks[root].size >= size && chunks[root].hole.left == kNoChunk)) return root;
     ChunkRef best = kNoChunk;
@@ -40,35 +48,39 @@ class Bins {
         ref = chunk.hole.right;
       }
     }
-    return best != kNoChunk ? best : FirstAbove(chunks, bin);
+    return best != kNoChunk ? best : FirstAboveBin(chunks, bin);
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Insert(Chunks chunks, ChunkRef ref) {
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Insert(MutableChunks chunks, ChunkRef ref) {
+    ABSL_ASSERT(chunks[ref].is_hole());
     chunks[ref].hole = {};
     Link(chunks, ref, BinOf(chunks[ref].size));
   }
 
-  // The hole's size and address may have changed since it was inserted.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Remove(Chunks chunks, ChunkRef ref) {
+  // Reads only the hole's links, so its size, address and tag may have changed since it was inserted.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Remove(MutableChunks chunks, ChunkRef ref) {
     const Chunk::Hole& hole = chunks[ref].hole;
+    ABSL_ASSERT(MayContain(chunks, ref));
     if (ABSL_PREDICT_TRUE(IsAlone(hole))) {
-      Empty(hole.bin);
+      MarkEmpty(hole.bin);
     } else {
       RemoveFromTree(chunks, ref);
     }
   }
 
-  // Restores the order after the hole's size has changed.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Resized(Chunks chunks, ChunkRef ref) {
+  // Restores the order after the hole's size has changed. That costs nothing for a hole that is alone in its bin and
+  // still belongs there, as a large one does when a small block is cut from it.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Resized(MutableChunks chunks, ChunkRef ref) {
     const Chunk& chunk = chunks[ref];
+    ABSL_ASSERT(MayContain(chunks, ref));
     const uint64_t bin = BinOf(chunk.size);
-    if (ABSL_PREDICT_FALSE(!IsAlone(chunk.hole))) return Move(chunks, ref, bin);
+    if (ABSL_PREDICT_FALSE(!IsAlone(chunk.hole))) return MoveToBin(chunks, ref, bin);
     if (ABSL_PREDICT_FALSE(bin == chunk.hole.bin)) return;
-    Empty(chunk.hole.bin);
+    MarkEmpty(chunk.hole.bin);
     Link(chunks, ref, bin);
   }
 
-  // Walks in order. Each gives kNoChunk past the end.
+  // These walk the holes in order. Each returns kNoChunk if there is no such hole.
   ChunkRef First(Chunks chunks) const { return BestFit(chunks, kUnit); }
   // The first hole that does not come before one of this size and address, which need not exist.
   ChunkRef LowerBound(Chunks chunks, uint64_t size, uint64_t address) const;
@@ -76,7 +88,7 @@ class Bins {
   ChunkRef Last(Chunks chunks) const;
   ChunkRef Previous(Chunks chunks, ChunkRef ref) const;
 
-  // Returns the number of holes, or -1 if the bitmaps or trees are wrong or a hole is not of `list`.
+  // For validation. Returns the number of holes, or -1 if a bitmap or a tree is wrong or a hole is not of `list`.
   int64_t Check(Chunks chunks, FreeListId list) const;
 
  private:
@@ -85,8 +97,9 @@ class Bins {
 
   static constexpr uint8_t kLongestChain = 8;
 
-  // The number of leading zeros or, on an x86 that lacks LZCNT and so runs it as BSR, that number ^ 63.
-  // GCC would use BSR itself, which is several times slower on AMD, and every call waits for the result.
+  // The number of leading zeros. An x86 that lacks LZCNT runs the same bytes as BSR, which gives that number ^ 63, and
+  // BinOf corrects for it. Left to itself, GCC would always use BSR. That is several times slower on AMD, and every
+  // allocation and free waits for the result.
   ABSL_ATTRIBUTE_ALWAYS_INLINE static uint64_t RawLeadingZeros(uint64_t value) {
 #if defined(__x86_64__)
     uint64_t zeros;
@@ -97,21 +110,32 @@ class Bins {
 #endif
   }
 
-  // Like a float: the size's exponent, and then the bits that follow its leading one. kUnit is in bin 0.
+  // A bin's number is built like a float: the size's exponent, and then the kMantissaBits that follow its leading one.
+  // So larger sizes never have lower bins. kUnit is in bin 0.
   ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t BinOf(uint64_t size) const {
+    ABSL_ASSERT(IsValidSize(size));
     constexpr uint64_t kMostZeros = std::countl_zero(kUnit);
     uint64_t zeros = RawLeadingZeros(size);
     if (ABSL_PREDICT_FALSE(lacks_lzcnt_)) {
       zeros ^= 63;
-      asm volatile("");  // Keeps this a branch, which the result then need not wait for.
+      asm volatile("");  // Keeps this a predicted branch. A conditional move would delay the result.
     }
-    // The leading one stays in, and adds one to the exponent.
+    // The first term still has the leading one, which adds one to the exponent. The second term allows for that.
     return (size << zeros >> (63 - kMantissaBits)) + ((kMostZeros - 1 - zeros) << kMantissaBits);
   }
 
   static bool IsAlone(const Chunk::Hole& hole) { return (hole.left | hole.right | hole.parent) == kNoChunk; }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef FirstAbove(Chunks chunks, uint64_t bin) const {
+  // For assertions: as much as constant time can tell of whether the hole is in these bins.
+  bool MayContain(Chunks chunks, ChunkRef ref) const {
+    const Chunk::Hole& hole = chunks[ref].hole;
+    if (ref == kNoChunk || hole.bin >= roots_.size()) return false;
+    if (hole.parent == kNoChunk) return roots_[hole.bin] == ref;
+    return chunks[hole.parent].hole.left == ref || chunks[hole.parent].hole.right == ref;
+  }
+
+  // The first hole of the next occupied bin after `bin`.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef FirstAboveBin(Chunks chunks, uint64_t bin) const {
     uint64_t word = bin / 64;
     uint64_t bits = occupied_[word] & (~uint64_t{1} << bin % 64);
     while (bits == 0) {
@@ -143,8 +167,9 @@ class Bins {
 #endif
   }
 
-  // The hole's links are clear.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Link(Chunks chunks, ChunkRef ref, uint64_t bin) {
+  // Puts a hole whose links are clear in `bin`.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void Link(MutableChunks chunks, ChunkRef ref, uint64_t bin) {
+    ABSL_ASSERT(IsAlone(chunks[ref].hole));
     chunks[ref].hole.bin = bin;
     if (ABSL_PREDICT_FALSE(roots_[bin] != kNoChunk)) return InsertIntoTree(chunks, ref);
     roots_[bin] = ref;
@@ -152,31 +177,38 @@ class Bins {
     SetBit(occupied_words_, bin / 64);
   }
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Empty(uint64_t bin) {
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void MarkEmpty(uint64_t bin) {
     roots_[bin] = kNoChunk;
     ClearBit(occupied_[bin / 64], bin);
   }
 
   // Takes a hole out of a bin that has others, and puts it in `bin`.
-  void Move(Chunks chunks, ChunkRef ref, uint32_t bin);
+  void MoveToBin(MutableChunks chunks, ChunkRef ref, uint32_t bin);
 
-  // The bin has, and keeps, another hole.
-  void InsertIntoTree(Chunks chunks, ChunkRef ref);
-  void RemoveFromTree(Chunks chunks, ChunkRef ref);
-  void InsertIntoTreap(Chunks chunks, ChunkRef ref);
-  void RemoveFromTreap(Chunks chunks, ChunkRef ref);
-  void MakeTreap(Chunks chunks, ChunkRef newcomer);
+  // These need the bin to hold another hole besides `ref`, so they never change the bitmaps.
+  void InsertIntoTree(MutableChunks chunks, ChunkRef ref);
+  void RemoveFromTree(MutableChunks chunks, ChunkRef ref);
+  void InsertIntoTreap(MutableChunks chunks, ChunkRef ref);
+  void RemoveFromTreap(MutableChunks chunks, ChunkRef ref);
+  void MakeTreap(MutableChunks chunks, ChunkRef newcomer);
+
   bool Precedes(const Chunk& a, const Chunk& b) const;
-  ChunkRef& LinkTo(Chunks chunks, ChunkRef ref);
-  void RotateUp(Chunks chunks, ChunkRef ref);
-  ChunkRef LastBelow(Chunks chunks, uint32_t bin) const;
+  // The link that points to the hole: one of its parent's, or its bin's root.
+  ChunkRef& LinkTo(MutableChunks chunks, ChunkRef ref);
+  void RotateUp(MutableChunks chunks, ChunkRef ref);
+  ChunkRef LastBelowBin(Chunks chunks, uint32_t bin) const;
 
   bool lacks_lzcnt_ = RawLeadingZeros(1) == 0;
-  mutable uint64_t occupied_words_ = 0;         // Bit w: occupied_[w] may be other than 0. Searches clear it.
-  std::array<uint64_t, kWords> occupied_ = {};  // Bit b: roots_[b] is not kNoChunk.
+  // Bit w is set if occupied_[w] is not 0. It may stay set afterwards: emptying a bin leaves it, to save the hot path a
+  // test, and the next search that is misled by it clears it.
+  mutable uint64_t occupied_words_ = 0;
+  // Bit b is set exactly when roots_[b] is not kNoChunk.
+  std::array<uint64_t, kWords> occupied_ = {};
   std::array<ChunkRef, kWords * 64> roots_ = {};
-  // A chain's links, or kLongestChain for a treap. A treap that is down to one hole is a chain again.
-  std::array<uint8_t, kWords * 64> links_ = {};
+  // For a chain, one less than its number of holes, so that the inline cases can leave it at 0. For a treap,
+  // kLongestChain. A treap becomes a chain again only when it is down to one hole.
+  std::array<uint8_t, kWords * 64> chain_links_ = {};
+  // Addresses are XORed with this before they are compared, so all ones reverses their order.
   uint64_t address_flip_ = 0;
 };
 

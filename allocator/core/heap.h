@@ -1,16 +1,25 @@
-// Exact best fit with immediate coalescing, over integer addresses.
+// The heap: exact best fit with immediate coalescing, over integer addresses. It never touches the memory that it
+// manages, and knows nothing of pages, streams or locks. placement.h has the searches that choose a Place.
 //
-// Chunks tile each region. Every hole is in the bins of its list and zone, no two neighbouring holes
-// share a list unless one is sealed, and every live chunk is in the live map. Not thread-safe.
+// Invariants, all of which Validate checks:
+//  - Chunks tile each region, in address order (chunk.h).
+//  - Every block is in the live map, and every hole is in the bins of its free list and zone.
+//  - Two holes of one list are never neighbours, unless Seal keeps them apart.
+//  - Each pending list's byte count is the sum of its holes and claimed pieces.
 //
-// While the heap is "merging", frees into the home list go to the common holes instead; see home_frees.h.
+// Free memory moves between these states:
 //
-// A two-ended heap has one region, whose common holes are the lower end's, the upper end's, or the gap
-// between them. The inline methods know nothing of that, and are not for such a heap.
+//                 Take                   Free               Claim, then Retire
+//   common hole --------> block ------------------> pending hole ----------------> common hole
+//                           |                           |   ^
+//                           |                RejoinSome |   | Separate
+//                           |   Free, into the main     v   |                      SetMainList
+//                           +-- list while merging --> mixed hole ---------------> common hole
+//
+// Not thread-safe. A caller that has to release its lock between choosing a place and using it claims the place first.
 #ifndef BFC_ALLOCATOR_CORE_HEAP_H_
 #define BFC_ALLOCATOR_CORE_HEAP_H_
 
-#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <memory>
@@ -18,7 +27,6 @@
 #include <vector>
 
 #include "absl/base/attributes.h"
-#include "absl/base/optimization.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "allocator/core/bins.h"
@@ -30,347 +38,264 @@
 
 namespace bfc {
 
-// Where a block would go: a range that starts in the hole `first`, and may run on through later holes.
+// Where a block would go: a range of free addresses, which may cover several neighbouring holes. It stays valid until
+// the heap changes or, once it is claimed, until the claim ends.
 struct Place {
-  ChunkRef first = kNoChunk;
+  ChunkRef first = kNoChunk;  // The hole that holds `address`, or an earlier one of the same run of holes.
   uint64_t address = 0;
   uint64_t size = 0;
-  bool upper = false;  // The end that gains whatever the range takes of the gap.
+  bool upper = false;  // In a two-ended heap, which end gains whatever the range takes from the gap.
 
   explicit operator bool() const { return first != kNoChunk; }
 };
 
-// Below `gap_start` all is the lower end's, and from `gap_end` on the upper end's. Between them is one
-// common hole or nothing, and no other common hole touches them.
+// A two-ended heap has one region, which fills from both ends so that neither end's blocks affect the other's places.
+//
+//   | the lower end's blocks and holes |      gap      | the upper end's blocks and holes |
+//                                      ^ gap_start     ^ gap_end
+//
+// The gap is one common hole, or is empty. No other common hole touches it: one that would becomes part of it.
 struct Ends {
   uint64_t gap_start = 0;
   uint64_t gap_end = 0;
   Bins gap;
-  Bins upper{/*highest_first=*/true};
+  Bins upper{/*highest_first=*/true};  // The lower end uses the ordinary bins of the common list.
 };
 
 class Heap {
  public:
-  // With `classic`, a hole is split only if the rest is as large as the request or is 128 MiB.
-  explicit Heap(bool classic) : smallest_sure_split_(classic ? 128 << 20 : kUnit) {}
+  // A heap normally splits exactly: a block has the size that was asked for. With `classic` it follows TensorFlow's
+  // BFC, and splits a hole only if the remainder is at least as large as the request, or is at least 128 MiB.
+  explicit Heap(bool classic) : always_split_remainder_(classic ? 128 << 20 : kUnit) {}
 
-  // Before the first region.
-  void MakeTwoEnded() { ends_ = std::make_unique<Ends>(); }
-  // Null unless two-ended. The lower end's holes are then those of the common list.
+  // Must come before the first region.
+  void MakeTwoEnded();
+  // Null unless the heap is two-ended.
   const Ends* ends() const { return ends_.get(); }
 
-  // Makes sure of enough spare records for any one call below, and must succeed once before any
-  // other. May move the records. Returns false if the host has no memory.
-  [[nodiscard]] bool ReserveRecords() {
-    return records_.CountUnused(kMostRecordsPerCall) == kMostRecordsPerCall || AddRecords();
-  }
-  // Enough for TakeFront.
+  // ---- Records ----
+
+  // Makes sure of enough unused records for any one call, so that no call fails halfway. It must succeed once before
+  // the heap is used, and again before each new region, and each Take or Claim that may split a hole. Frees never need
+  // it. It may move the records, which invalidates every Chunks view and Chunk reference. Returns false if the host has
+  // no memory.
+  [[nodiscard]] bool ReserveRecords();
+  // TakeFront needs only one record, so the hot path can test this instead.
   bool has_unused_record() const { return records_.has_unused_record(); }
-  // Leaks them, which turns the hot path away at no cost to it.
+  // Makes has_unused_record false. That shuts the hot path, as a forked child may have to, without adding a test to it.
   void LeakUnusedRecords() { records_.LeakUnused(); }
 
   Chunks chunks() const { return records_.chunks(); }
-  const Bins& bins(FreeListId list, Zone zone) const {
-    return list == kCommonList ? common_[zone] : lists_[list].bins[zone];
-  }
+  // A copy of `record_bytes()` from `records()` is a snapshot of the heap, which a Chunks view can read.
+  uint64_t record_bytes() const { return uint64_t{records_.end_ref()} * 8; }
+  const char* records() const { return records_.data(); }
+  // The host memory that the heap has taken, beyond its own size.
+  uint64_t bookkeeping_bytes() const;
 
-  // The bins that hold common holes: each zone's or, in a two-ended heap, each end's and the gap's.
-  size_t common_sets() const { return ends_ != nullptr ? 3 : kZones; }
-  const Bins& CommonSet(size_t index) const {
-    if (ends_ == nullptr || index == 0) return common_[index];
-    return index == 1 ? ends_->gap : ends_->upper;
-  }
+  // ---- Regions and zones ----
 
-  // Where a block of this size belongs, and where an address lies.
+  // The range becomes one common hole. It must not overlap another region.
+  void AddRegion(uint64_t address, uint64_t size);
+  // Adds the one region that is the small zone, for blocks of less than `below` bytes.
+  void AddSmallZone(uint64_t address, uint64_t size, uint64_t below);
+  // The regions' sentinels, in address order.
+  const std::vector<ChunkRef>& regions() const { return regions_; }
+  // Whether the region is a single common hole, with no pending byte in it.
+  bool IsIdle(ChunkRef sentinel) const;
+  void RemoveIdleRegion(ChunkRef sentinel);
+
+  // The zone that a block of this size belongs in, and the zone that an address lies in.
   Zone ZoneFor(uint64_t size) const { return size < small_below_ ? kSmallZone : kLargeZone; }
   Zone ZoneAt(uint64_t address) const { return address - small_start_ < small_bytes_ ? kSmallZone : kLargeZone; }
 
-  bool splits_exactly() const { return smallest_sure_split_ == kUnit; }
-  // The size of the block that a request for `size` gets from `room` bytes.
-  uint64_t BlockSize(uint64_t room, uint64_t size) const {
-    if (ABSL_PREDICT_TRUE(splits_exactly())) return size;
-    return room - size < std::min(size, smallest_sure_split_) ? room : size;
-  }
+  // ---- Looking at holes and blocks ----
+
+  const Bins& bins(FreeListId list, Zone zone) const;
+  // Every set of bins that holds common holes: one per zone or, in a two-ended heap, each end's and the gap's.
+  size_t common_sets() const { return ends_ != nullptr ? 3 : kZones; }
+  const Bins& CommonSet(size_t index) const;
+
+  bool splits_exactly() const { return always_split_remainder_ == kUnit; }
+  // The size of the block that a request for `size` gets from `room` free bytes: `size` itself, or all of `room` if the
+  // classic rule refuses the split. The result means nothing if `room` is less than `size`.
+  uint64_t BlockSize(uint64_t room, uint64_t size) const;
+
+  // kNoChunk unless `address` is the start of a block.
+  ChunkRef FindLive(uint64_t address) const { return live_.Find(records_.chunks(), address); }
+
+  // The result of LookUp. It keeps what the search loaded, so that the free that follows does not search again. Any
+  // change to the heap's chunks or records invalidates it.
+  class Lookup {
+   public:
+    bool found() const { return ref_ != kNoChunk; }
+    // If no block was found, this is a record that is not live. So one test of its tag can stand in for found().
+    const Chunk& chunk() const { return chunks_[ref_]; }
+
+   private:
+    friend class Heap;
+    Lookup(MutableChunks chunks, uint64_t address, ChunkRef& link)
+        : chunks_(chunks), address_(address), link_(link), ref_(link) {}
+
+    MutableChunks chunks_;
+    uint64_t address_;
+    ChunkRef& link_;  // The link in the live map that points to the block.
+    ChunkRef ref_;
+  };
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline Lookup LookUp(uint64_t address);
+
+  // ---- Allocating and freeing, in any heap ----
+
+  // Makes a block of the place, whose holes must be common or of one pending list. The caller fills in its owner.
+  NewBlock Take(Place place);
+  // Makes the block a hole of `list` or, if that is the main list of a merging heap, part of a mixed hole. `timestamp`
+  // is the action count of the free. It is ignored for the common list, and otherwise is not 0.
+  void Free(const Lookup& block, FreeListId list, uint64_t timestamp);
+
+  // Flags of a block, which its free clears. chunk.h says what they mean.
+  void MarkMultiStream(ChunkRef block);
+  void SetGuarded(ChunkRef block, bool guarded);
+
+  // ---- The hot path: quicker forms of the commonest cases, which a two-ended heap cannot use ----
 
   struct Fit {
     Zone zone;
     Bins& bins;
-    ChunkRef hole;  // May be kNoChunk.
-    uint64_t size;  // Of the block.
+    ChunkRef hole;  // kNoChunk if no hole is large enough.
+    uint64_t size;  // Of the block that the hole would give.
   };
+  // The best fit among the common holes, mixed or not, for a block that needs no alignment beyond kUnit. A caller that
+  // knows that the heap splits exactly passes `is_exact`, which saves a test.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline Fit BestCommonFit(uint64_t size, bool is_exact);
+  // Makes a block of the front of the fit's hole, and passes its NewBlock to `set_owner`. With `on_main_stream`, the
+  // hole must be pending up to the block's end (MergedFrees::IsPendingUpTo). Without, it must not be mixed.
+  template <typename SetOwner>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline void TakeFront(const Fit& fit, bool on_main_stream, SetOwner set_owner);
+  // Frees into the common list. The heap must have no main list, so that no neighbour can be mixed.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline void FreeToCommon(const Lookup& block);
+  // Frees into the main list. The heap must be merging.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline void FreeAndMerge(const Lookup& block, uint64_t timestamp);
 
-  // The best fit among the common holes, mixed or not, for a block that needs no alignment. A caller
-  // that knows that the heap splits exactly can say so, and spare it a test.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE Fit BestCommonFit(uint64_t size, bool is_exact) {
-    const Zone zone = ZoneFor(size);
-    Bins& bins = CommonBins(zone);
-    const ChunkRef hole = bins.BestFit(chunks(), size);
-    return {zone, bins, hole, is_exact ? size : BlockSize(chunks()[hole].size, size)};
-  }
+  // ---- Claims ----
+  //
+  // A claim takes a place out of the bins, so that nothing else can take it or merge with it while the caller maps
+  // pages or waits. Each hole that it covers becomes a "piece", which remembers its list and timestamp. Every claim
+  // ends with one call of Commit, Abandon or Retire, none of which can fail.
 
-  // Makes a live block, and has `book` fill in its owner. The hole must be pending up to the block's
-  // end if `on_main_stream`, and otherwise not mixed.
-  template <typename Book>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void TakeFront(const Fit& fit, bool on_main_stream, Book book) {
-    if (on_main_stream) merged_.Took(fit.size);
-    Cut(fit.bins, fit.hole, fit.size, on_main_stream ? merged_.list() : kCommonList, book);
-  }
-  // Makes a live block, whose owner the caller fills in, of any place whose pieces are common or of one other list.
-  ChunkRef Take(Place place);
-
-  // Holds kNoChunk unless `address` is the start of a live block.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef& FindLive(uint64_t address) const { return live_.Find(chunks(), address); }
-
-  // The same, with what the inline frees would otherwise have to load again.
-  struct Found {
-    Chunks chunks;
-    uint64_t address;
-    ChunkRef& link;
-    ChunkRef ref;
-
-    Chunk& chunk() const { return chunks[ref]; }
-  };
-  ABSL_ATTRIBUTE_ALWAYS_INLINE Found Find(uint64_t address) const {
-    ChunkRef& link = FindLive(address);
-    return {chunks(), address, link, link};
-  }
-
-  // These make a hole of a block that has been found.
-
-  // `timestamp` matters only outside the common list.
-  void Free(ChunkRef& link, FreeListId list, uint64_t timestamp);
-  // Into the common list of a heap that has no home list.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeToCommon(const Found& block) {
-    const Chunks chunks = block.chunks;
-    const Chunk& chunk = block.chunk();
-    LiveMap::Erase(chunk, block.link);
-    Merge(chunks, CommonBins(ZoneAt(block.address)), block.ref, kCommonList, chunks[chunk.prev].tag == kCommonList,
-          chunks[chunk.next].tag == kCommonList, [](Chunk& /*hole*/, bool /*is_new*/) {});
-  }
-  // Into the home list of a merging heap.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void FreeAndMerge(const Found& block, uint64_t timestamp) {
-    const Chunks chunks = block.chunks;
-    const ChunkRef ref = block.ref;
-    const uint64_t address = block.address;
-    LiveMap::Erase(chunks[ref], block.link);
-    const uint64_t size = chunks[ref].size;
-    const Chunk& prev = chunks[chunks[ref].prev];
-    const Chunk& next = chunks[chunks[ref].next];
-    const auto merge = [&](bool joins_prev, bool joins_next) ABSL_ATTRIBUTE_ALWAYS_INLINE {
-      Merge(chunks, CommonBins(ZoneAt(address)), ref, kCommonList, joins_prev, joins_next,
-            [&](Chunk& hole, bool is_new) {
-              if (is_new) MergedFrees::ClearSubranges(hole);
-              merged_.Freed(hole, size, timestamp);
-            });
-    };
-    // The cases in which no subrange has to be made or moved.
-    if (next.tag == kCommonList) {
-      if (ABSL_PREDICT_TRUE(merged_.IsMixed(next))) {
-        if (ABSL_PREDICT_TRUE(prev.tag != kCommonList)) return merge(false, true);
-        if (ABSL_PREDICT_TRUE(merged_.IsMixed(prev) && prev.last_subrange == kNoChunk)) return merge(true, true);
-      }
-    } else if (ABSL_PREDICT_TRUE(prev.tag != kCommonList)) {
-      return merge(false, false);
-    } else if (ABSL_PREDICT_TRUE(merged_.IsMixed(prev))) {
-      return merge(true, false);
-    }
-    MixIn(ref, timestamp);
-  }
-  // Makes the block a claimed place of the common list instead.
-  Place FreeAndClaim(ChunkRef& link);
-
-  // Sets a place aside, as pieces that remember their lists, and returns it with `first` updated.
+  // Returns the place with `first` set to its first piece.
   Place Claim(Place place);
-  // Ends a claim by making the place one live block. It counts as having come from `list` or, if
-  // none is given, from the one list whose pending frees it covers.
-  ChunkRef Commit(Place claimed, std::optional<FreeListId> list = std::nullopt);
-  // Ends a claim by putting every piece back.
+  // Frees a block straight into a claim on the common list, so that its addresses are not reused yet.
+  Place FreeAndClaim(const Lookup& block);
+  // Makes the pieces one block. It counts as having come from `list` or, if none is given, from the one list whose
+  // pending frees it covers.
+  NewBlock Commit(Place claimed, std::optional<FreeListId> list = std::nullopt);
+  // Puts each piece back in its list.
   void Abandon(Place claimed);
-  // Ends a claim on one whole hole of a list by moving it to the common list.
+  // Moves a claimed hole from a pending list to the common list, since its wait is over.
   void Retire(Place claimed);
 
-  void AddRegion(uint64_t address, uint64_t size);
-  // Adds the region that is the small zone, for blocks of less than `below` bytes.
-  void AddSmallZone(uint64_t address, uint64_t size, uint64_t below);
-  // The regions' sentinel records, in address order.
-  const std::vector<ChunkRef>& regions() const { return regions_; }
-  // The region is one hole, none of it pending.
-  bool IsIdle(ChunkRef sentinel) const;
-  void RemoveIdleRegion(ChunkRef sentinel);
+  // ---- Pending lists ----
 
-  // Makes sure that the list exists.
+  // Makes sure that the pending lists up to this one exist.
   void OpenList(FreeListId list) { lists_.Open(list); }
   const PendingLists& lists() const { return lists_; }
+  // See PendingLists::TakeTurns.
   std::vector<FreeListId> TakeTurns(size_t most) { return lists_.TakeTurns(most); }
-  // A merged hole takes the later timestamp, so a busy list's would never be over. After this, the holes
-  // freed by `timestamp` merge with no other free.
+  // Stops the holes that were freed by `timestamp` from merging with other frees. A merged hole takes the later of the
+  // two timestamps, so without this a busy stream could put off a hole's retirement for ever.
   void Seal(FreeListId list, uint64_t timestamp) { lists_[list].sealed = timestamp; }
-  // Claims each of the list's holes that was freed by `timestamp`, and passes it to `claimed`, which may
-  // retire it. Unless `thorough`, a list with many later holes is looked at only now and then.
-  void ClaimFreedBy(FreeListId list, uint64_t timestamp, bool thorough, absl::FunctionRef<void(Place)> claimed);
+  // Passes each hole of the list that was freed by `timestamp` to `visit`, which must claim it and may then retire it.
+  // Unless `thorough`, a list that has many later holes is skipped on most calls, to bound the average cost of a call.
+  void ForEachFreedBy(FreeListId list, uint64_t timestamp, bool thorough, absl::FunctionRef<void(Place)> visit);
+  // In the pending lists and in mixed holes together.
   uint64_t pending_bytes() const { return lists_.pending_bytes() + merged_.bytes(); }
 
+  // ---- The main list, whose frees may be merged into the common holes (merged_frees.h) ----
+
   const MergedFrees& merged() const { return merged_; }
+  // Retires every pending byte of the mixed holes, and makes `main_list` the main list. With kCommonList there is none,
+  // and the heap stops merging. `now` is the latest action count, and every later free has a greater timestamp.
+  void SetMainList(FreeListId main_list, uint64_t now);
+  // Whether new frees into the main list are merged. Turning this off leaves the mixed holes as they are.
   bool is_merging() const { return is_merging_; }
-  // Needs a home list, to be true.
-  void SetMerging(bool merging) { is_merging_ = merging; }
-  // Ends the wait of all that is mixed into common holes, and names the home list, or kCommonList for none.
-  void Settle(FreeListId home, uint64_t now);
-  // Moves what is pending in a common hole to the home list's own holes. These return false if the
-  // host has no memory to finish.
+  void SetMerging(bool merging);
+  // Moves the pending bytes of a common hole out to holes of the main list. Returns false, with the heap sound but the
+  // work unfinished, if the host has no memory. Like the next two, it may move the records.
   [[nodiscard]] bool Separate(ChunkRef hole);
-  // The same for the mixed holes among the next so many common holes, in turn.
+  // Looks at up to `holes` common holes, starting where the last call stopped, and separates the mixed ones.
   [[nodiscard]] bool SeparateSome(uint64_t holes);
-  // The reverse, for up to `holes` of the home list's. Returns whether that list has none left.
+  // The reverse: merges up to `holes` of the main list's holes into the common ones. Returns whether none is left.
   bool RejoinSome(uint64_t holes);
 
-  // A copy of this many bytes from `records()` is a snapshot that Chunks can read.
-  uint64_t record_bytes() const { return uint64_t{records_.end_ref()} * 8; }
-  const char* records() const { return records_.data(); }
-  uint64_t bookkeeping_bytes() const;
+  // ---- Validation ----
 
   struct Totals {
     uint64_t live_bytes = 0;
     uint64_t live_chunks = 0;
     uint64_t region_bytes = 0;
   };
-  // Checks every invariant, and recounts `totals`.
+  // Checks every invariant, and counts `totals` afresh. Linear in the number of records.
   absl::Status Validate(Totals& totals) const;
 
  private:
-  // Claim may cut a hole twice, and a subrange each time.
+  // Claim needs the most: it may split a hole at both ends of the place, and a subrange with it each time.
   static constexpr uint64_t kMostRecordsPerCall = 4;
 
-  // A hole of one set of common bins, which may have gone since. A size of 0 is the set's first.
-  struct Cursor {
+  // Where SeparateSome goes on. It names a hole by size and address rather than by record, because the hole may be gone
+  // by the next call. A size of 0 stands for the first hole of the set.
+  struct SeparationCursor {
     size_t set = 0;
     uint64_t size = 0;
     uint64_t address = 0;
   };
 
+  MutableChunks mutable_chunks() { return records_.chunks(); }
   bool AddRecords();
   Bins& BinsOf(const Chunk& hole);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline Bins& CommonBins(Zone zone);
 
-  ABSL_ATTRIBUTE_ALWAYS_INLINE Bins& CommonBins(Zone zone) {
-    Bins* bins = &common_[zone];
-    // Otherwise the compiler keeps the heap's address and the zone's offset in two registers, and spills.
-    asm("" : "+r"(bins));
-    return *bins;
-  }
+  // The steps that the hot path shares with the general forms. heap_inline.h describes them.
+  void Unlink(MutableChunks chunks, ChunkRef ref);
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline ChunkRef SplitFront(MutableChunks chunks, ChunkRef rest_ref, uint64_t size);
+  template <typename SetOwner>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline ChunkRef CutBlock(Bins& bins, ChunkRef hole, uint64_t size, FreeListId list,
+                                                        SetOwner set_owner);
+  template <typename UpdateHole>
+  ABSL_ATTRIBUTE_ALWAYS_INLINE inline void Coalesce(MutableChunks chunks, Bins& bins, ChunkRef ref, FreeListId list,
+                                                    bool joins_prev, bool joins_next, UpdateHole update_hole);
+  bool MergesWith(const Chunk& neighbour, FreeListId list, uint64_t timestamp) const;
 
-  // Takes a chunk out of its region's ring. A neighbour must take over its addresses.
-  void Unlink(Chunks chunks, ChunkRef ref) {
-    const ChunkRef prev = chunks[ref].prev;
-    const ChunkRef next = chunks[ref].next;
-    chunks[prev].next = next;
-    chunks[next].prev = prev;
-    records_.Drop(chunks, ref);
-  }
+  // These three make a hole, in any heap, of a chunk that is neither in a bin nor in the live map.
 
-  // Moves a chunk's first `size` bytes to a new record, whose tag the caller sets. The rest keeps
-  // the old record, so that a large hole can stay where it is in its bin.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef SplitFront(Chunks chunks, ChunkRef rest_ref, uint64_t size) {
-    const ChunkRef ref = records_.New(chunks);
-    Chunk& front = chunks[ref];
-    Chunk& rest = chunks[rest_ref];
-    const ChunkRef prev = rest.prev;
-    front.address = rest.address;
-    front.size = size;
-    front.prev = prev;
-    front.next = rest_ref;
-    chunks[prev].next = ref;
-    rest.prev = ref;
-    rest.address += size;
-    rest.size -= size;
-    return ref;
-  }
-
-  // Makes the front of a hole a live block that came from `list`. The hole's rest is sorted last, since
-  // that may need a call, and little then has to be kept across it.
-  template <typename Book>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE ChunkRef Cut(Bins& bins, ChunkRef hole, uint64_t size, FreeListId list, Book book) {
-    const Chunks chunks = this->chunks();
-    ChunkRef& bucket = live_.BucketOf(chunks[hole].address);
-    const auto make_live = [&](ChunkRef ref) ABSL_ATTRIBUTE_ALWAYS_INLINE {
-      chunks[ref].tag = kLiveTag | list;
-      LiveMap::Insert(chunks, ref, bucket);
-      book(chunks[ref]);
-      return ref;
-    };
-    if (__builtin_expect_with_probability(chunks[hole].size == size, 0, 0.67)) {
-      bins.Remove(chunks, hole);
-      return make_live(hole);
-    }
-    const ChunkRef ref = make_live(SplitFront(chunks, hole, size));
-    bins.Resized(chunks, hole);
-    return ref;
-  }
-
-  // Makes a hole of a chunk that is in no bin and not in the live map. A neighbour's record survives if
-  // one joins, the next before the previous. `mark` gets the hole, and whether its record is the chunk's.
-  template <typename Mark>
-  ABSL_ATTRIBUTE_ALWAYS_INLINE void Merge(Chunks chunks, Bins& bins, ChunkRef ref, FreeListId list, bool joins_prev,
-                                          bool joins_next, Mark mark) {
-    Chunk& chunk = chunks[ref];
-    const ChunkRef prev_ref = chunk.prev;
-    const ChunkRef next_ref = chunk.next;
-    Chunk& prev = chunks[prev_ref];
-    Chunk& next = chunks[next_ref];
-    ChunkRef merged;
-    if (joins_next) {
-      merged = next_ref;
-      next.address = chunk.address;
-      next.size += chunk.size;
-      Unlink(chunks, ref);
-      if (joins_prev) {
-        next.address = prev.address;
-        next.size += prev.size;
-        Unlink(chunks, prev_ref);
-        bins.Remove(chunks, prev_ref);
-      }
-    } else if (joins_prev) {
-      merged = prev_ref;
-      prev.size += chunk.size;
-      Unlink(chunks, ref);
-    } else {
-      chunk.tag = list;
-      mark(chunk, true);
-      return bins.Insert(chunks, ref);
-    }
-    mark(chunks[merged], false);
-    bins.Resized(chunks, merged);
-  }
-
-  // A free of `list`, dated `timestamp`, merges with this neighbour.
-  bool Joins(const Chunk& neighbour, FreeListId list, uint64_t timestamp) const {
-    if (list == kCommonList || neighbour.tag != list) return neighbour.tag == list;
-    return std::min(neighbour.action, timestamp) > lists_[list].sealed || neighbour.action == timestamp;
-  }
-
-  // These make a hole of a chunk that is in no bin and not in the live map, in any heap.
-  // The chunk is mixed or not already.
+  // Keeps whatever pending bytes the chunk has as a piece of a mixed hole.
   void MakeCommonHole(ChunkRef ref);
   void MakePendingHole(ChunkRef ref, FreeListId list, uint64_t timestamp);
-  // The chunk was freed just now, into the home list.
-  ABSL_ATTRIBUTE_NOINLINE void MixIn(ChunkRef ref, uint64_t timestamp);
+  // For a block that has just been freed into the main list of a merging heap.
+  ABSL_ATTRIBUTE_NOINLINE void MakeMixedHole(ChunkRef ref, uint64_t timestamp);
 
+  // For assertions: the lookup found a block, and neither the records nor its link in the live map have moved since.
+  bool IsFoundAndCurrent(const Lookup& block) const;
   bool AreEndsInOrder() const;
 
+  // The fields that the hot path reads come first, so that they share cache lines.
   RecordTable records_;
   LiveMap live_;
-  const uint64_t smallest_sure_split_;
+  // A remainder of this size is split off whatever the size of the request.
+  const uint64_t always_split_remainder_;
+  // The small zone's size limit and address range. With no small zone, the limit and the length are both 0.
   uint64_t small_below_ = 0;
   uint64_t small_start_ = 0;
   uint64_t small_bytes_ = 0;
   MergedFrees merged_;
-  bool is_merging_ = false;
+  bool is_merging_ = false;  // Only while `merged_` has a main list.
   std::array<Bins, kZones> common_;
   PendingLists lists_;
-  std::vector<ChunkRef> regions_;
+  std::vector<ChunkRef> regions_;  // In address order. At most one if the heap is two-ended.
   std::unique_ptr<Ends> ends_;
-  Cursor separate_next_;
+  SeparationCursor separate_next_;
 };
 
 }  // namespace bfc
+
+#include "allocator/core/heap_inline.h"  // IWYU pragma: export
 
 #endif  // BFC_ALLOCATOR_CORE_HEAP_H_

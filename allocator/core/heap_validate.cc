@@ -1,4 +1,5 @@
-// Heap::Validate: a full walk that trusts no counter.
+// Heap::Validate. It walks every region's ring, counts what it finds, and then compares the counts with the bins, the
+// pending lists, the live map and the record table.
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -7,7 +8,7 @@
 namespace bfc {
 namespace {
 
-absl::Status Broken(const char* what, uint64_t where) {
+absl::Status Corruption(const char* what, uint64_t where) {
   return absl::InternalError(absl::StrCat("the heap is corrupt: ", what, " at 0x", absl::Hex(where)));
 }
 
@@ -40,58 +41,58 @@ absl::Status Heap::Validate(Totals& totals) const {
 
   for (const ChunkRef sentinel : regions_) {
     const Chunk& region = chunks[sentinel];
-    if (region.tag != kSentinelTag || region.address < cursor) return Broken("a misplaced region", region.address);
+    if (region.tag != kSentinelTag || region.address < cursor) return Corruption("a misplaced region", region.address);
     totals.region_bytes += region.size;
     cursor = region.address;
     ChunkRef prev = sentinel;
     for (ChunkRef ref = region.next; ref != sentinel; prev = ref, ref = chunks[ref].next, ++records) {
       const Chunk& chunk = chunks[ref];
-      if (chunk.prev != prev || chunk.address != cursor) return Broken("a gap or overlap", cursor);
-      if (chunk.size == 0 || chunk.size % kUnit != 0) return Broken("a bad size", cursor);
+      if (chunk.prev != prev || chunk.address != cursor) return Corruption("a gap or overlap", cursor);
+      if (chunk.size == 0 || chunk.size % kUnit != 0) return Corruption("a bad size", cursor);
       if ((chunk.tag & (kSentinelTag | kUnusedTag)) != 0 || chunk.list() > lists_.last())
-        return Broken("a bad tag", cursor);
+        return Corruption("a bad tag", cursor);
       if ((chunk.tag & kLiveTag) != 0) {
-        if (FindLive(chunk.address) != ref) return Broken("a block missing from the live map", cursor);
-        if (chunk.live.padding >= chunk.size) return Broken("bad padding", cursor);
+        if (FindLive(chunk.address) != ref) return Corruption("a block missing from the live map", cursor);
+        if (chunk.live.padding >= chunk.size) return Corruption("bad padding", cursor);
         totals.live_bytes += chunk.size;
         ++totals.live_chunks;
       } else {
-        if (chunk.is_hole() && Joins(chunks[prev], chunk.tag, chunk.action))
-          return Broken("holes left unmerged", cursor);
+        if (chunk.is_hole() && MergesWith(chunks[prev], chunk.tag, chunk.action))
+          return Corruption("holes left unmerged", cursor);
         if (chunk.list() == kCommonList && merged_.IsMixed(chunk) &&
             !merged_.Recount(chunks, chunk, records, mixed_bytes))
-          return Broken("subranges out of order", cursor);
+          return Corruption("subranges out of order", cursor);
         if (chunk.is_hole() && chunk.tag != kCommonList && chunk.action < lists_[chunk.tag].oldest)
-          return Broken("a hole older than its list's oldest", cursor);
+          return Corruption("a hole older than its list's oldest", cursor);
         holes[chunk.list()][ZoneAt(cursor)] += chunk.is_hole() ? 1 : 0;
         bytes[chunk.list()] += chunk.size;
       }
       cursor = chunk.end();
     }
-    if (cursor != region.end() || region.prev != prev) return Broken("a region that is not tiled", cursor);
+    if (cursor != region.end() || region.prev != prev) return Corruption("a region that is not tiled", cursor);
   }
 
   if (ends_ != nullptr) {
     const int64_t in_gap = ends_->gap.Check(chunks, kCommonList);
     const int64_t in_upper = ends_->upper.Check(chunks, kCommonList);
     if (in_gap < 0 || in_upper < 0 || !AreEndsInOrder())
-      return Broken("holes on the wrong side of the gap", ends_->gap_start);
+      return Corruption("holes on the wrong side of the gap", ends_->gap_start);
     holes[kCommonList][kLargeZone] -= in_gap + in_upper;
   }
   uint64_t list_bytes = 0;
   for (FreeListId list = 0; list <= lists_.last(); ++list) {
     for (const Zone zone : {kLargeZone, kSmallZone}) {
-      if (bins(list, zone).Check(chunks, list) != holes[list][zone]) return Broken("wrong bins for the list", list);
+      if (bins(list, zone).Check(chunks, list) != holes[list][zone]) return Corruption("wrong bins for the list", list);
     }
     if (list == kCommonList) continue;
-    if (bytes[list] != lists_[list].bytes) return Broken("a wrong total for the list", list);
+    if (bytes[list] != lists_[list].bytes) return Corruption("a wrong total for the list", list);
     list_bytes += bytes[list];
   }
-  if (list_bytes != lists_.pending_bytes()) return Broken("a list missing from the queue", 0);
-  if (mixed_bytes != merged_.bytes()) return Broken("a wrong total for the home list", merged_.list());
-  if (live_.Count(chunks) != totals.live_chunks) return Broken("a stale entry in the live map", 0);
+  if (list_bytes != lists_.pending_bytes()) return Corruption("a list missing from the queue", 0);
+  if (mixed_bytes != merged_.bytes()) return Corruption("a wrong total for the main list", merged_.main_list());
+  if (live_.Count(chunks) != totals.live_chunks) return Corruption("a stale entry in the live map", 0);
   records += records_.CountUnused(capacity + 1);
-  return records == capacity ? absl::OkStatus() : Broken("records lost or in use twice", 0);
+  return records == capacity ? absl::OkStatus() : Corruption("records lost or in use twice", 0);
 }
 
 }  // namespace bfc

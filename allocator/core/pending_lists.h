@@ -1,5 +1,8 @@
-// The lists other than the common one: their holes and totals, and a queue of those that hold anything.
-// The queue lets a pool with many streams look at a few lists at a time. Not thread-safe.
+// The pending lists, which are all the free lists but the common one: their holes, their totals, and a round-robin
+// queue of them. The queue lets a pool with many streams poll a few lists at a time, and still reach every one.
+//
+// Invariant: every list that holds any bytes is in the queue. An empty list may be there too, until its turn comes, so
+// that taking a list's last hole costs nothing extra. Not thread-safe.
 #ifndef BFC_ALLOCATOR_CORE_PENDING_LISTS_H_
 #define BFC_ALLOCATOR_CORE_PENDING_LISTS_H_
 
@@ -10,34 +13,42 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/macros.h"
 #include "allocator/core/bins.h"
 #include "allocator/core/chunk.h"
 
 namespace bfc {
 
 struct PendingList {
-  uint64_t bytes = 0;            // In holes and claimed pieces.
-  uint64_t sealed = 0;           // Holes freed by this timestamp merge with no other free.
-  uint64_t oldest = UINT64_MAX;  // No hole was freed before this timestamp.
-  uint64_t scans_to_skip = 0;
+  uint64_t bytes = 0;            // The total of its holes and claimed pieces.
+  uint64_t sealed = 0;           // A hole with this timestamp or an earlier one merges with no other free.
+  uint64_t oldest = UINT64_MAX;  // A lower bound on the timestamps of its holes.
+  uint64_t scans_to_skip = 0;    // See Heap::ForEachFreedBy.
   bool is_queued = false;
-  FreeListId next_in_queue = kCommonList;
+  FreeListId next_in_queue = kCommonList;  // kCommonList ends the queue.
   std::array<Bins, kZones> bins;
 };
 
 class PendingLists {
  public:
-  // PendingLists count from 1.
+  // The lists are numbered from 1 to last(), since 0 is the common list.
   FreeListId last() const { return lists_.size(); }
-  PendingList& operator[](FreeListId list) { return *lists_[list - 1]; }
-  const PendingList& operator[](FreeListId list) const { return *lists_[list - 1]; }
+  PendingList& operator[](FreeListId list) {
+    ABSL_ASSERT(list != kCommonList && list <= last());
+    return *lists_[list - 1];
+  }
+  const PendingList& operator[](FreeListId list) const {
+    ABSL_ASSERT(list != kCommonList && list <= last());
+    return *lists_[list - 1];
+  }
 
-  // Makes sure that the list exists.
+  // Makes sure that the lists up to this one exist. Existing lists do not move.
   void Open(FreeListId list) {
+    ABSL_ASSERT(list <= kListMask);
     while (last() < list) lists_.push_back(std::make_unique<PendingList>());
   }
 
-  // Books a free.
+  // Counts a free. The heap puts its hole in the list's bins.
   void Add(FreeListId list, uint64_t bytes, uint64_t timestamp) {
     PendingList& entry = (*this)[list];
     entry.bytes += bytes;
@@ -45,10 +56,11 @@ class PendingLists {
     if (!entry.is_queued) Enqueue(list);
   }
 
-  // False only if every list is empty.
+  // If this is false, every list is empty. It may stay true for a while after they have become so.
   bool may_hold_any() const { return queued_ != 0; }
 
-  // Up to `most` lists that are not empty, sorted. They go to the back of the queue.
+  // Returns the next `most` lists that are not empty, or as many as there are, in rising order. They go to the back of
+  // the queue, so the next call returns others. The empty lists that it meets leave the queue.
   std::vector<FreeListId> TakeTurns(size_t most) {
     std::vector<FreeListId> taken;
     taken.reserve(std::min(most, queued_));
@@ -62,6 +74,7 @@ class PendingLists {
     return taken;
   }
 
+  // Linear in the length of the queue.
   uint64_t pending_bytes() const {
     uint64_t bytes = 0;
     for (FreeListId list = front_; list != kCommonList; list = (*this)[list].next_in_queue)
@@ -71,6 +84,7 @@ class PendingLists {
 
  private:
   void Enqueue(FreeListId list) {
+    ABSL_ASSERT(!(*this)[list].is_queued);
     (queued_++ == 0 ? front_ : (*this)[back_].next_in_queue) = list;
     back_ = list;
     (*this)[list].is_queued = true;
@@ -85,7 +99,7 @@ class PendingLists {
 
   std::vector<std::unique_ptr<PendingList>> lists_;
   FreeListId front_ = kCommonList;
-  FreeListId back_ = kCommonList;
+  FreeListId back_ = kCommonList;  // Stale while the queue is empty.
   size_t queued_ = 0;
 };
 

@@ -1,14 +1,22 @@
 #include "allocator/core/placement.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "absl/base/macros.h"
 #include "allocator/base/align.h"
 
 namespace bfc {
 namespace {
 
-// Free addresses that begin in, or after, the hole `first`.
-struct Room {
+// For assertions.
+bool IsValid(const Heap& heap, BlockSpec spec) {
+  return IsValidSize(spec.size) && IsValidSize(spec.alignment) && std::has_single_bit(spec.alignment) &&
+         (!spec.upper || heap.ends() != nullptr);
+}
+
+// Free addresses, which begin in the hole `first` or in a later one of its run. Empty if `end` is not above `start`.
+struct FreeRange {
   ChunkRef first;
   uint64_t start;
   uint64_t end;
@@ -17,39 +25,39 @@ struct Room {
 };
 
 // The part of the holes from `first` to `end` that is on the spec's side of the gap.
-Room OwnRoom(const Heap& heap, ChunkRef first, uint64_t end, BlockSpec spec) {
+FreeRange RangeOfOwnEnd(const Heap& heap, ChunkRef first, uint64_t end, BlockSpec spec) {
   const uint64_t start = heap.chunks()[first].address;
   const Ends* const ends = heap.ends();
   if (ends == nullptr) return {first, start, end};
-  return spec.upper ? Room{first, std::max(start, ends->gap_end), end}
-                    : Room{first, start, std::min(end, ends->gap_start)};
+  return spec.upper ? FreeRange{first, std::max(start, ends->gap_end), end}
+                    : FreeRange{first, start, std::min(end, ends->gap_start)};
 }
 
-// The lowest place in the room or, for the upper end, the highest.
-Place ExactPlace(Room room, BlockSpec spec) {
-  if (room.bytes() < spec.size) return {};
+// The lowest place of exactly the spec's size in the range or, for the upper end, the highest.
+Place ExactPlace(FreeRange range, BlockSpec spec) {
+  if (range.bytes() < spec.size) return {};
   const uint64_t address =
-      spec.upper ? AlignDown(room.end - spec.size, spec.alignment) : AlignUp(room.start, spec.alignment);
-  if (address < room.start || address + spec.size > room.end) return {};
-  return {room.first, address, spec.size, spec.upper};
+      spec.upper ? AlignDown(range.end - spec.size, spec.alignment) : AlignUp(range.start, spec.alignment);
+  if (address < range.start || address + spec.size > range.end) return {};
+  return {range.first, address, spec.size, spec.upper};
 }
 
-// The same, with the rest of the room if the split rule says so.
-Place PlaceIn(const Heap& heap, Room room, BlockSpec spec) {
-  Place place = ExactPlace(room, spec);
+// The same, but it takes in the remainder of the range too if the classic rule refuses to split that off.
+Place PlaceIn(const Heap& heap, FreeRange range, BlockSpec spec) {
+  Place place = ExactPlace(range, spec);
   if (!place) return place;
   if (!spec.upper) {
-    place.size = heap.BlockSize(room.end - place.address, spec.size);
-  } else if (room.start % spec.alignment == 0) {
+    place.size = heap.BlockSize(range.end - place.address, spec.size);
+  } else if (range.start % spec.alignment == 0) {
     const uint64_t top = place.address + place.size;
-    place.size = heap.BlockSize(top - room.start, spec.size);
+    place.size = heap.BlockSize(top - range.start, spec.size);
     place.address = top - place.size;
   }
   return place;
 }
 
 Place PlaceInHole(const Heap& heap, ChunkRef ref, BlockSpec spec) {
-  return PlaceIn(heap, OwnRoom(heap, ref, heap.chunks()[ref].end(), spec), spec);
+  return PlaceIn(heap, RangeOfOwnEnd(heap, ref, heap.chunks()[ref].end(), spec), spec);
 }
 
 const Bins& OwnBins(const Heap& heap, FreeListId list, Zone zone, bool upper) {
@@ -64,7 +72,7 @@ class IsUsable {
   bool operator()(ChunkRef ref) const {
     const Chunk& chunk = heap_.chunks()[ref];
     if (chunk.tag != kCommonList) return chunk.is_hole() && usable_lists_.includes(chunk.tag);
-    return !heap_.merged().IsMixed(chunk) || usable_lists_.includes(heap_.merged().list());
+    return !heap_.merged().IsMixed(chunk) || usable_lists_.includes(heap_.merged().main_list());
   }
 
  private:
@@ -80,8 +88,8 @@ class RunSearch {
 
   Place best() const { return best_; }
 
-  // The run around a hole, as far as `most_steps` holes usable. Returns the steps taken.
-  uint64_t Around(ChunkRef ref, uint64_t most_steps) {
+  // Measures the run that contains the hole, but no more than `most_steps` holes of it. Returns how many it covered.
+  uint64_t ConsiderRunAround(ChunkRef ref, uint64_t most_steps) {
     ChunkRef first = ref;
     ChunkRef last = ref;
     uint64_t steps = 1;
@@ -91,8 +99,9 @@ class RunSearch {
     return steps;
   }
 
-  // The whole run, if this hole of a list is the first such in it, so that each run is walked once.
-  void StartingAt(ChunkRef ref) {
+  // Measures the whole run, but only if this is its first pending hole. A caller can therefore pass every pending hole,
+  // and each run is walked once.
+  void ConsiderRunStartingAt(ChunkRef ref) {
     const ChunkRef prev = chunks_[ref].prev;
     const ChunkRef first = chunks_[prev].tag == kCommonList && is_usable_(prev) ? prev : ref;
     if (is_usable_(chunks_[first].prev)) return;
@@ -103,12 +112,12 @@ class RunSearch {
 
  private:
   void Consider(ChunkRef first, ChunkRef last) {
-    const Room room = OwnRoom(heap_, first, chunks_[last].end(), spec_);
-    const Place place = PlaceIn(heap_, room, spec_);
-    const bool wins_tie = room.bytes() == best_room_ && (place.address < best_.address) != spec_.upper;
-    if (!place || (room.bytes() >= best_room_ && !wins_tie)) return;
+    const FreeRange range = RangeOfOwnEnd(heap_, first, chunks_[last].end(), spec_);
+    const Place place = PlaceIn(heap_, range, spec_);
+    const bool wins_tie = range.bytes() == best_range_bytes_ && (place.address < best_.address) != spec_.upper;
+    if (!place || (range.bytes() >= best_range_bytes_ && !wins_tie)) return;
     best_ = place;
-    best_room_ = room.bytes();
+    best_range_bytes_ = range.bytes();
   }
 
   const Heap& heap_;
@@ -116,12 +125,13 @@ class RunSearch {
   const IsUsable is_usable_;
   const BlockSpec spec_;
   Place best_;
-  uint64_t best_room_ = UINT64_MAX;
+  uint64_t best_range_bytes_ = UINT64_MAX;
 };
 
 }  // namespace
 
 Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec) {
+  ABSL_ASSERT(IsValid(heap, spec));
   const Chunks chunks = heap.chunks();
   const Bins& bins = OwnBins(heap, list, zone, spec.upper);
   ChunkRef ref = bins.BestFit(chunks, spec.size);
@@ -132,11 +142,12 @@ Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec) {
        ++misaligned_holes, ref = bins.Next(chunks, ref)) {
     if (const Place place = PlaceInHole(heap, ref, spec)) return place;
   }
-  if (ref != kNoChunk) ref = bins.BestFit(chunks, std::min(kMaxBytes, spec.size + spec.alignment - kUnit));
+  if (ref != kNoChunk) ref = bins.BestFit(chunks, spec.size_with_padding());
   return ref == kNoChunk ? Place() : PlaceInHole(heap, ref, spec);
 }
 
 Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield) {
+  ABSL_ASSERT(IsValid(heap, spec));
   Place place;
   ScanUpFrom(heap, OwnBins(heap, list, zone, spec.upper), spec.size, yield, [&](ChunkRef ref) {
     place = PlaceInHole(heap, ref, spec);
@@ -146,6 +157,7 @@ Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, Yiel
 }
 
 Place BestUnmixedHole(Heap& heap, Zone zone, BlockSpec spec) {
+  ABSL_ASSERT(IsValid(heap, spec));
   constexpr int kMostSeparations = 16;
   const Bins& bins = OwnBins(heap, kCommonList, zone, spec.upper);
   for (int separations = 0; separations < 2 * kMostSeparations; ++separations) {
@@ -160,31 +172,33 @@ Place BestUnmixedHole(Heap& heap, Zone zone, BlockSpec spec) {
 
 Place BestRun(const Heap& heap, const UsableLists& usable, Zone zone, BlockSpec spec, Place common, bool thorough) {
   constexpr uint64_t kStepsPerRun = 64;
-  constexpr uint64_t kSteps = 256;
+  constexpr uint64_t kSteps = 256;  // Shared among the lists.
+  ABSL_ASSERT(IsValid(heap, spec));
   if (usable.lists.empty()) return common;
   const Chunks chunks = heap.chunks();
   RunSearch search(heap, usable, spec);
-  if (common) search.Around(common.first, kStepsPerRun);
+  if (common) search.ConsiderRunAround(common.first, kStepsPerRun);
   for (const FreeListId list : usable.lists) {
-    if (const Place own = BestHole(heap, list, zone, spec)) search.Around(own.first, kStepsPerRun);
+    if (const Place own = BestHole(heap, list, zone, spec)) search.ConsiderRunAround(own.first, kStepsPerRun);
     const Bins& bins = heap.bins(list, zone);
     uint64_t steps = 0;
     for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && steps * usable.lists.size() < kSteps;
          ref = bins.Previous(chunks, ref)) {
-      steps += search.Around(ref, kStepsPerRun);
+      steps += search.ConsiderRunAround(ref, kStepsPerRun);
     }
   }
   for (const FreeListId list : usable.lists) {
     const Bins& bins = heap.bins(list, zone);
     for (ChunkRef ref = bins.First(chunks); thorough && !search.best() && ref != kNoChunk;
          ref = bins.Next(chunks, ref)) {
-      search.StartingAt(ref);
+      search.ConsiderRunStartingAt(ref);
     }
   }
   return search.best();
 }
 
 Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec) {
+  ABSL_ASSERT(heap.ends() != nullptr && IsValid(heap, spec));
   const Chunks chunks = heap.chunks();
   const ChunkRef gap = heap.ends()->gap.First(chunks);
   const IsUsable is_usable(heap, usable);
@@ -193,11 +207,12 @@ Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec) {
   ChunkRef far = gap;
   while (is_usable(chunks[far].*outwards)) far = chunks[far].*outwards;
   const ChunkRef first = spec.upper ? gap : far;
-  // Never more than was asked, or the block's size would depend on the other end.
+  // The classic rule does not apply here. It would make the block's size depend on how far the other end has grown.
   return ExactPlace({first, chunks[first].address, chunks[spec.upper ? far : gap].end()}, spec);
 }
 
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper) {
+  ABSL_ASSERT(heap.ends() != nullptr);
   const ChunkRef last = OwnBins(heap, kCommonList, kLargeZone, upper).Last(heap.chunks());
   return std::max(last != kNoChunk ? heap.chunks()[last].size : 0, heap.ends()->gap_end - heap.ends()->gap_start);
 }

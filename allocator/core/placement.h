@@ -1,10 +1,14 @@
-// The searches for a block's place. None takes the place that it finds.
+// The searches that choose where a block goes.
 //
-// All of them start from Bins::BestFit, which is the whole search for the usual request, and so is
-// what the inline path calls.
+// A search only returns a Place, which is false if nothing fits. The caller then takes or claims it, so a request that
+// fails has taken nothing. Every search starts from Bins::BestFit, which is the whole search for the usual request, and
+// so is all that the hot path calls.
+//
+// Not thread-safe: a search needs the same exclusion as a change to its heap.
 #ifndef BFC_ALLOCATOR_CORE_PLACEMENT_H_
 #define BFC_ALLOCATOR_CORE_PLACEMENT_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -14,45 +18,54 @@
 
 namespace bfc {
 
-// Both are multiples of kUnit, and at most kMaxBytes.
+// The block that a search is for.
 struct BlockSpec {
-  uint64_t size = 0;
-  uint64_t alignment = kUnit;
-  // In a two-ended heap, a search keeps to this end's own holes. The upper end mirrors the lower.
+  uint64_t size = 0;           // A multiple of kUnit, from kUnit to kMaxBytes.
+  uint64_t alignment = kUnit;  // A power of two, from kUnit to kMaxBytes.
+  // Only for a two-ended heap, where a search keeps to one end's own holes. The upper end mirrors the lower: it prefers
+  // the highest address, and takes the top of a hole.
   bool upper = false;
+
+  // A hole of this size holds the block, however the hole is aligned.
+  uint64_t size_with_padding() const { return std::min(kMaxBytes, size + alignment - kUnit); }
 };
 
-// Aligned requests leave gaps that are large enough for the next one only unaligned. After this many
-// such holes, a search skips to the smallest that fits however it is aligned, if there is one.
+// Aligned blocks leave holes between them that are large enough for the next such block but are not aligned for it, and
+// there may be very many. After this many, BestHole skips to the smallest hole that fits however it is aligned.
 inline constexpr uint64_t kMostMisalignedHoles = 64;
 
 // The best fit among the holes of one list and zone, mixed or not.
 Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec);
-// The same, with no limit on misaligned_holes.
+// The same, but it tries every misaligned hole, and so may take long enough to need to yield. It is for when BestHole
+// has found nothing.
 Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield);
 
-// The best fit among the common holes that are not mixed. It separates the mixed ones in its way and,
-// if those are many, settles for the largest hole.
+// The best fit among the common holes that are not mixed. When the best fit is mixed, it separates that hole and looks
+// again, which may move the records. To bound its time, it turns to the largest hole after a number of such rounds,
+// and gives up after as many more.
 Place BestUnmixedHole(Heap& heap, Zone zone, BlockSpec spec);
 
 // The pending frees that a request may use, as if they were merged with the common holes.
 struct UsableLists {
-  // Mixed holes count as the home list's.
+  // Whether the request may use a list. It may use a mixed hole if it may use the main list.
   absl::FunctionRef<bool(FreeListId)> includes;
   // Some or all of those lists. A search starts from their holes.
   std::vector<FreeListId> lists;
 };
 
-// The best fit among runs of holes within usable. `common` is the best of the common holes alone, if any.
+// The best fit among runs. A run is a series of neighbouring holes, each of which is common or of a usable list.
+// `common` is the best fit among the common holes alone, if there is one.
 //
-// It measures the runs around each list's best fit and its largest holes, which are all of them unless
-// there are hundreds. If none fits and it is `thorough`, which needs every list listed, it goes on until one does.
+// To bound its time, it measures only the runs around each list's best fit and around its largest holes. Those are all
+// of the runs unless there are hundreds of holes. If none of them fits and the search is `thorough`, it goes through
+// the rest until one does. For that, `usable.lists` must name every usable list.
 Place BestRun(const Heap& heap, const UsableLists& usable, Zone zone, BlockSpec spec, Place common, bool thorough);
 
-// For a two-ended heap: the outermost place in the gap and the holes within usable that run up to it.
+// For a two-ended heap: a place in the gap, joined with the usable holes that run up to it from the spec's end. The
+// place is as near that end as it can be.
 Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec);
 
-// The largest hole of the common list that an end could take from, the gap included.
+// For a two-ended heap: the size of the largest common hole that an end could take from, the gap included.
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper);
 
 }  // namespace bfc

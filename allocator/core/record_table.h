@@ -1,10 +1,14 @@
-// The storage for a heap's records, and the list of those that are unused. Not thread-safe.
+// The storage for a heap's records: one array that grows and never shrinks, and a stack of the records that are unused.
+//
+// Invariant: each record but kNoChunk is either in use or on that stack, where it has kUnusedTag and is linked through
+// `next`. The tag lets a walk over the whole array tell blocks from leftovers. Not thread-safe.
 #ifndef BFC_ALLOCATOR_CORE_RECORD_TABLE_H_
 #define BFC_ALLOCATOR_CORE_RECORD_TABLE_H_
 
 #include <algorithm>
 #include <cstdint>
 
+#include "absl/base/macros.h"
 #include "allocator/base/mapped_buffer.h"
 #include "allocator/core/chunk.h"
 
@@ -12,12 +16,12 @@ namespace bfc {
 
 class RecordTable {
  public:
-  // One page of records at a time keeps the yield short.
+  // How far end_ref advances at a time. It is one page of records, so growing costs a request one page fault at most.
   static constexpr ChunkRef kBatch = 64 * kRefStride;
 
-  Chunks chunks() const { return Chunks(buffer_.data()); }
+  MutableChunks chunks() const { return MutableChunks(buffer_.data()); }
   const char* data() const { return buffer_.data(); }
-  // The records are those from kRefStride up to here. The first, kNoChunk, is scratch space.
+  // The usable records run from kRefStride up to, but not including, this ref.
   ChunkRef end_ref() const { return end_ref_; }
 
   bool has_unused_record() const { return unused_ != kNoChunk; }
@@ -28,7 +32,7 @@ class RecordTable {
     return count;
   }
 
-  // May move the records. Returns false if the host has no memory.
+  // Adds unused records, and may move the table. Returns false if the host has no memory, or the refs have run out.
   [[nodiscard]] bool AddBatch() {
     if (end_ref_ > UINT32_MAX - kBatch) return false;
     const ChunkRef end = end_ref_ + kBatch;
@@ -39,29 +43,33 @@ class RecordTable {
     return true;
   }
 
-  // Needs a spare.
-  ChunkRef New(Chunks chunks) {
+  // Takes an unused record, whose fields hold junk. The caller passes its own view, which saves loading it again.
+  ChunkRef New(MutableChunks chunks) {
+    ABSL_ASSERT(has_unused_record());
     const ChunkRef ref = unused_;
     unused_ = chunks[ref].next;
     return ref;
   }
 
-  void Drop(Chunks chunks, ChunkRef ref) {
+  void Drop(MutableChunks chunks, ChunkRef ref) {
     chunks[ref].tag = kUnusedTag;
-    ReleaseChain(chunks, ref, ref);
+    DropChain(chunks, ref, ref);
   }
 
-  // Takes back records that have kUnusedTag already and are linked by `next`.
-  void ReleaseChain(Chunks chunks, ChunkRef first, ChunkRef last) {
+  // Drops, in constant time, a chain of records that already have kUnusedTag and are linked through `next`.
+  void DropChain(MutableChunks chunks, ChunkRef first, ChunkRef last) {
+    ABSL_ASSERT(first != kNoChunk && chunks[first].tag == kUnusedTag);
+    ABSL_ASSERT(last != kNoChunk && chunks[last].tag == kUnusedTag);
     chunks[last].next = unused_;
     unused_ = first;
   }
 
+  // Empties the stack, at the price of the invariant. See Heap::LeakUnusedRecords.
   void LeakUnused() { unused_ = kNoChunk; }
 
  private:
   MappedBuffer buffer_;
-  ChunkRef unused_ = kNoChunk;
+  ChunkRef unused_ = kNoChunk;  // The top of the stack.
   ChunkRef end_ref_ = 0;
 };
 

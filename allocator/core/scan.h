@@ -1,7 +1,8 @@
-// Walks over many holes or records that give other threads their turn at the heap on the way.
+// Long walks over a heap's holes or records, which yield on the way so that other threads never wait for long.
 //
-// After a yield the heap may have changed and its records moved, so a walk goes on from where its
-// last hole would be. It sees every hole that stays as it is, and may miss one that changes.
+// The caller has the heap to itself, except during `yield`. Afterwards the heap may have changed and its records may
+// have moved, so a walk keeps no ref or view across a yield. It resumes from the size and address that it had reached.
+// It therefore sees every hole that stays as it is, and may miss one that changes, or see it twice.
 #ifndef BFC_ALLOCATOR_CORE_SCAN_H_
 #define BFC_ALLOCATOR_CORE_SCAN_H_
 
@@ -13,7 +14,7 @@
 
 namespace bfc {
 
-// Lets go of the heap's lock for a moment, if another thread wants it.
+// Lets other threads use the heap for a moment, if any wants to.
 using YieldLock = absl::FunctionRef<void()>;
 
 inline constexpr uint64_t kHolesPerYield = 128;
@@ -45,7 +46,8 @@ void ScanDown(const Heap& heap, const Bins& bins, YieldLock yield, Visit visit) 
   }
 }
 
-// A copy of the record of the live block around `address`. Linear in the number of records.
+// A copy of the record of the block that contains `address`, if there is one. The live map knows only where blocks
+// start, so this is linear in the number of records. It is for explaining a bad pointer.
 inline std::optional<Chunk> FindBlockAround(const Heap& heap, uint64_t address, YieldLock yield) {
   constexpr uint64_t kRecordsPerYield = 256;
   for (uint64_t index = 1; index * sizeof(Chunk) < heap.record_bytes(); ++index) {

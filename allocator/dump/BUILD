@@ -1,9 +1,7 @@
+load("//allocator:layers.bzl", "layers_after")
 load("//tools/build:rules.bzl", "bfc_library")
 
-package(default_visibility = [
-    "//:above_allocator",
-    "//allocator/trace:__pkg__",
-])
+package(default_visibility = layers_after("dump") + ["//tools/cli:__subpackages__"])
 
 bfc_library(
     name = "dump",

@@ -1,62 +1,53 @@
 #include "allocator/growth/grower.h"
 
-#include <algorithm>
-
-#include "absl/strings/str_cat.h"
-#include "allocator/base/align.h"
+#include "absl/base/macros.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/base/status_macros.h"
-#include "allocator/base/text.h"
+#include "allocator/state/claimed_place.h"
 
 namespace bfc {
 
-absl::StatusOr<uint64_t> Grower::DeviceRoom() const {
-  if (overcommits_ && limits_.headroom == 0) return UINT64_MAX;
-  BFC_ASSIGN_OR_RETURN(const std::optional<DeviceTotals> totals, backing_.Totals());
-  overcommits_ = !totals || totals->overcommits;
-  if (!totals || (overcommits_ && limits_.headroom == 0)) return UINT64_MAX;
-  return Excess(totals->free_bytes, limits_.headroom);
-}
-
-absl::Status Grower::DeviceRefusal(uint64_t bytes, uint64_t room) const {
-  return absl::ResourceExhaustedError(absl::StrCat(
-      "the pool needs ", FormatBytes(bytes), " more, and the device has ", FormatBytes(room), " to give",
-      limits_.headroom == 0 ? "" : absl::StrCat(" beyond the headroom of ", FormatBytes(limits_.headroom))));
-}
-
-void Grower::Count(RegionEvent event) {
-  memory_.pool_bytes += event.gained ? event.range.bytes : -event.range.bytes;
-  memory_.peak_pool_bytes = std::max(memory_.peak_pool_bytes, memory_.pool_bytes);
-  ++memory_.backing_calls;
+void Grower::Record(RegionEvent event) {
+  ABSL_ASSERT(events_.size() < events_.capacity());
+  if (event.gained) {
+    budget_.Charge(event.range.bytes);
+    state_.accounting().RecordGain(event.range.bytes);
+  } else {
+    budget_.Refund(event.range.bytes);
+    state_.accounting().RecordRelease(event.range.bytes);
+  }
   events_.push_back(event);
 }
 
 std::vector<AddressRange> Grower::Regions() const {
-  SpinLockHolder hold(memory_.lock);
+  SpinLockHolder hold(state_.lock());
   std::vector<AddressRange> regions;
-  for (const ChunkRef sentinel : memory_.heap.regions()) regions.push_back(RangeOf(sentinel));
+  for (const ChunkRef sentinel : state_.heap().regions()) regions.push_back(RangeOf(sentinel));
   return regions;
 }
 
 absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRange)> release) {
-  Heap& heap = memory_.heap;
-  const size_t count = Regions().size();
-  ExpectEvents(count);
-  for (size_t index = count; index-- > 0;) {
+  const std::vector<AddressRange> regions = Regions();
+  ReserveEvents(regions.size());
+  // From the last, so that removing a region leaves the indices of those still to come as they are.
+  for (size_t index = regions.size(); index-- > 0;) {
+    const AddressRange region = regions[index];
+    if (!pins_.Overlapping(region).empty()) continue;
     ChunkRef sentinel;
-    Place claimed;
+    ClaimedPlace claim(state_);
     {
-      SpinLockHolder hold(memory_.lock);
+      SpinLockHolder hold(state_.lock());
+      const Heap& heap = state_.heap();
       sentinel = heap.regions()[index];
-      if (!heap.IsIdle(sentinel) || pins_.Unpinned(RangeOf(sentinel)) != std::vector{RangeOf(sentinel)}) continue;
-      const Chunk& region = heap.chunks()[sentinel];
-      claimed = heap.Claim({region.next, region.address, region.size});
+      if (!heap.IsIdle(sentinel)) continue;
+      claim.Claim({heap.chunks()[sentinel].next, region.address, region.bytes});
     }
-    const absl::Status released = OrNoHostMemory([&] { return release({claimed.address, claimed.size}); });
-    SpinLockHolder hold(memory_.lock);
-    heap.Abandon(claimed);
-    BFC_RETURN_IF_ERROR(released);
-    heap.RemoveIdleRegion(sentinel);
-    Removed({claimed.address, claimed.size});
+    BFC_RETURN_IF_ERROR(OrNoHostMemory([&] { return release(region); }));
+    SpinLockHolder hold(state_.lock());
+    claim.GiveBack();
+    state_.memory().RemoveIdleRegion(sentinel);
+    // A reservation is only address space. Its pages were recorded as they were unmapped.
+    if (!state_.memory().is_paged()) Record({region, /*gained=*/false});
   }
   return absl::OkStatus();
 }

@@ -1,15 +1,15 @@
-// growth=paged: the heap's regions are reserved address space, backed page by page.
+// The Grower for growth=paged. The heap's regions are reserved address space, which is backed page by page.
 //
-// While the limit has room, placement ignores what is backed, so it depends only on the live blocks.
-// A page is idle when it lies wholly inside a part of a common hole that no stream or graph can still
-// touch. Its bit is cleared before it is unmapped and set after it is mapped, so a thread that sees
-// the bit may use the page.
+// While the limit has room, placement ignores which pages are backed, so where a block goes depends only on the live
+// blocks. At the limit, a block is backed by evicting idle pages from elsewhere. A page is idle when it has no pin and
+// lies wholly inside a part of a common hole that no stream or graph can still touch.
 #include <algorithm>
 #include <array>
 #include <optional>
 
 #include "absl/cleanup/cleanup.h"
 #include "allocator/base/align.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/growth/grower.h"
 
@@ -18,143 +18,150 @@ namespace {
 
 class PagedGrower final : public Grower {
  public:
-  PagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, VirtualMemory& pages,
-              VirtualMemory& small_pages)
-      : Grower(memory, backing, limits), zones_{&pages, &small_pages}, page_(pages.page_bytes()) {}
+  PagedGrower(PoolState& state, Budget& budget, const Paging& paging)
+      : Grower(state, budget), zones_{paging.pages, paging.small_pages}, page_(paging.pages->page_bytes()) {}
 
-  absl::Status Adopt(AddressRange reservation, Zone zone) {
-    SpinLockHolder hold(memory_.lock);
-    if (!memory_.heap.ReserveRecords()) return NoHostMemory();
-    memory_.pages.AddReservation(reservation, zone, zones_[zone]->page_bytes());
-    absl::Cleanup undo = [&] { memory_.pages.RemoveReservation(reservation.address); };
-    zone == kSmallZone ? memory_.heap.AddSmallZone(reservation.address, reservation.bytes, SmallBlockLimit())
-                       : memory_.heap.AddRegion(reservation.address, reservation.bytes);
-    std::move(undo).Cancel();
-    return absl::OkStatus();
+  absl::Status AddToHeap(AddressRange reservation, Zone zone) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    const uint64_t page_bytes = zones_[zone]->page_bytes();
+    SpinLockHolder hold(state_.lock());
+    return state_.memory().AddReservation(reservation, page_bytes, zone == kSmallZone ? SmallBlockLimit() : 0);
   }
 
-  // A pool works without one, so where address space is scarce the main zone gets it all.
-  void TryAddSmallZone() {
-    // The zone may leave most of a page unused, which a smaller pool would notice.
+  // A pool works without a small zone, so where address space is scarce the large zone gets all of it.
+  void TryAddSmallZone() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    // The zone may leave most of a page unused, which would be too large a share of a smaller pool.
     constexpr uint64_t kFewestPages = 16;
     const uint64_t small_page = zones_[kSmallZone]->page_bytes();
-    if (SmallBlockLimit() <= kUnit || limits_.limit < kFewestPages * small_page) return;
-    const uint64_t roomy = RoomyReservation(limits_.limit, page_);
-    // Both at once, so that they lie the same way in every pool.
-    if (memory_.heap.regions().empty() && !Reserve(roomy, roomy, kLargeZone).ok()) return;
-    const uint64_t bytes = AlignUp(roomy / 2, small_page);
+    if (SmallBlockLimit() <= kUnit || budget_.limit() < kFewestPages * small_page) return;
+    const uint64_t preferred = PreferredReservationBytes(budget_.limit(), page_);
+    // The large zone is reserved first, so that the two lie in the same order in every pool.
+    if (Regions().empty() && !Reserve(preferred, preferred, kLargeZone).ok()) return;
+    const uint64_t bytes = AlignUp(preferred / 2, small_page);
     Reserve(bytes, bytes, kSmallZone).IgnoreError();
   }
 
-  absl::StatusOr<bool> Extend(BlockSpec spec, bool may_release) override {
+  absl::StatusOr<bool> AddRegionFor(BlockSpec spec, bool may_release) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     const uint64_t need = AlignUp(spec.size + Excess(spec.alignment, page_), page_);
     if (need > kMaxBytes) return false;
-    const uint64_t wanted = std::max(need, RoomyReservation(limits_.limit, page_));
+    const uint64_t wanted = std::max(need, PreferredReservationBytes(budget_.limit(), page_));
     absl::Status reserved = Reserve(need, wanted, kLargeZone);
     if (absl::IsResourceExhausted(reserved) && may_release) {
       BFC_RETURN_IF_ERROR(Trim().status());
-      BFC_RETURN_IF_ERROR(RemoveIdleRegions([this](AddressRange range) { return Unreserve(range); }));
+      BFC_RETURN_IF_ERROR(RemoveIdleRegions(
+          [this](AddressRange range) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) { return Unreserve(range); }));
       reserved = Reserve(need, wanted, kLargeZone);
     }
     BFC_RETURN_IF_ERROR(reserved);
     return true;
   }
 
-  absl::StatusOr<bool> Back(AddressRange range, bool may_release) override {
-    const AddressRange pages = memory_.pages.Around(range);
-    const uint64_t missing = Missing(pages);
+  absl::StatusOr<bool> Back(AddressRange range, bool may_release) override ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    const AddressRange pages = bitmap().Around(range);
+    const uint64_t missing = UnbackedBytes(pages);
     if (missing == 0) return true;
-    const uint64_t over_limit = Excess(missing, LimitRoom());
+    const uint64_t over_limit = Excess(missing, budget_.room());
     if (over_limit != 0 && !may_release) return false;
-    BFC_ASSIGN_OR_RETURN(const uint64_t device_room, IsDeviceRoomBinding() ? DeviceRoom() : UINT64_MAX);
+    BFC_ASSIGN_OR_RETURN(const uint64_t device_room,
+                         budget_.is_device_room_binding() ? budget_.DeviceRoom() : UINT64_MAX);
     const uint64_t shortfall = std::max(over_limit, Excess(missing, device_room));
 
     const absl::Cleanup end_batch = [this] { ReleaseSpares(); };
-    const Zone zone = memory_.heap.ZoneAt(range.address);
+    const Zone zone = bitmap().ZoneAt(range.address);
     if (shortfall != 0) {
       BFC_ASSIGN_OR_RETURN(const uint64_t idle, may_release ? Evict(shortfall, shortfall, zone) : uint64_t{0});
       if (idle < over_limit) return false;
-      if (idle < shortfall) return DeviceRefusal(missing - idle, device_room);
+      if (idle < shortfall) return budget_.DeviceRefusal(missing - idle, device_room);
     }
     absl::Status mapped = MapUnlessRefused(pages);
     if (absl::IsResourceExhausted(mapped) && may_release) {
-      // The device is full. Move pages rather than ask for more.
-      BFC_RETURN_IF_ERROR(Evict(0, Missing(pages), zone).status());
+      // The device is full although the limit is not, so move the pool's own pages.
+      BFC_RETURN_IF_ERROR(Evict(0, UnbackedBytes(pages), zone).status());
       mapped = MapUnlessRefused(pages);
     }
     BFC_RETURN_IF_ERROR(mapped);
     return true;
   }
 
-  void ForgetRefusal() override { refused_bytes_ = UINT64_MAX; }
+  void ForgetRefusal() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) { refused_bytes_ = UINT64_MAX; }
 
-  absl::StatusOr<uint64_t> Trim() override {
+  absl::StatusOr<uint64_t> Trim() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     const absl::Cleanup end_batch = [this] { ReleaseSpares(); };
     return Evict(0, UINT64_MAX, std::nullopt);
   }
 
-  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
-    for (const ChunkRef sentinel : memory_.heap.regions()) {
+  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    for (const ChunkRef sentinel : state_.heap().regions()) {
+      const AddressRange reservation = RangeOf(sentinel);
+      VirtualMemory& memory = MemoryAt(reservation.address);
       bool unmapped = true;
-      memory_.pages.ForEachRun(RangeOf(sentinel), true, [&](AddressRange run) {
-        unmapped = unmapped && Unmap(run).ok();
+      bitmap().ForEachRun(reservation, /*backed=*/true, [&](AddressRange run) {
+        unmapped = unmapped && Unmap(memory, run).ok();
         if (unmapped) released(run);
       });
-      if (unmapped)
-        OrNoHostMemory([&] { return PagesOf(RangeOf(sentinel)).Unreserve(RangeOf(sentinel)); }).IgnoreError();
+      if (unmapped) OrNoHostMemory([&] { return memory.Unreserve(reservation); }).IgnoreError();
     }
     ReleaseSpares();
   }
 
  private:
-  void Removed(AddressRange reservation) override { memory_.pages.RemoveReservation(reservation.address); }
-
-  // A higher limit leaves the main zone less fragmented, but each zone then needs room for its own peak.
+  // Blocks under this size go to the small zone. A higher limit would leave the large zone less fragmented, but each
+  // zone needs room for its own peak, and the two peaks need not coincide.
   uint64_t SmallBlockLimit() const { return std::min(256 * kKiB, page_ / 8); }
+
+  const PageBitmap& bitmap() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    return state_.memory().pages_while_growing();
+  }
+  VirtualMemory& MemoryAt(uint64_t address) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    return *zones_[bitmap().ZoneAt(address)];
+  }
+  uint64_t UnbackedBytes(AddressRange pages) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    return bitmap().CountBytes(pages, /*backed=*/false);
+  }
+
+  std::vector<AddressRange> Runs(AddressRange range, bool backed) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    std::vector<AddressRange> runs;
+    bitmap().ForEachRun(range, backed, [&runs](AddressRange run) { runs.push_back(run); });
+    return runs;
+  }
 
   void ReleaseSpares() {
     zones_[kLargeZone]->ReleaseSpares();
     if (zones_[kSmallZone] != zones_[kLargeZone]) zones_[kSmallZone]->ReleaseSpares();
   }
 
-  // Only a Grower changes the zones and the page table, so it can read them without the lock.
-  VirtualMemory& PagesOf(AddressRange range) const { return *zones_[memory_.heap.ZoneAt(range.address)]; }
-  uint64_t Missing(AddressRange pages) const { return memory_.pages.CountBytes(pages, false); }
-
-  std::vector<AddressRange> Runs(AddressRange range, bool backed) const {
-    std::vector<AddressRange> runs;
-    memory_.pages.ForEachRun(range, backed, [&runs](AddressRange run) { runs.push_back(run); });
-    return runs;
-  }
-
-  absl::Status Reserve(uint64_t need, uint64_t wanted, Zone zone) {
-    // Address space that is refused is scarce, so fall back to little rather than to all that is left.
+  // Adds a reservation of `wanted` bytes or, if that is refused, a smaller one of at least `need`.
+  absl::Status Reserve(uint64_t need, uint64_t wanted, Zone zone) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    // A refusal shows that address space is scarce, so the pool takes a little and leaves the rest to the program.
     constexpr uint64_t kModestReservation = kGiB;
-    VirtualMemory& space = *zones_[zone];
+    VirtualMemory& memory = *zones_[zone];
     uint64_t bytes = wanted;
-    const auto reserve = [&] { return OrNoHostMemory([&] { return space.Reserve(bytes); }); };
+    const auto reserve = [&] { return OrNoHostMemory([&] { return memory.Reserve(bytes); }); };
     absl::StatusOr<uint64_t> address = reserve();
     while (absl::IsResourceExhausted(address.status()) && bytes > need) {
       bytes = std::max(need, AlignDown(std::min(bytes / 2, kModestReservation), page_));
       address = reserve();
     }
     BFC_RETURN_IF_ERROR(address.status());
-    absl::Status adopted = OrNoHostMemory([&] { return Adopt({*address, bytes}, zone); });
-    if (!adopted.ok()) OrNoHostMemory([&] { return space.Unreserve({*address, bytes}); }).IgnoreError();
-    return adopted;
+    const AddressRange reservation = {*address, bytes};
+    absl::Status added =
+        OrNoHostMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) { return AddToHeap(reservation, zone); });
+    if (!added.ok()) OrNoHostMemory([&] { return memory.Unreserve(reservation); }).IgnoreError();
+    return added;
   }
 
-  absl::Status Unreserve(AddressRange reservation) {
-    // A block freed since the last eviction may have left pages behind.
-    const std::vector<AddressRange> runs = Runs(reservation, true);
-    ExpectEvents(runs.size());
+  absl::Status Unreserve(AddressRange reservation) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    // A block that was freed since the last eviction may have left pages behind.
+    const std::vector<AddressRange> runs = Runs(reservation, /*backed=*/true);
+    ReserveEvents(runs.size());
     BFC_RETURN_IF_ERROR(UnmapRuns(runs));
-    return PagesOf(reservation).Unreserve(reservation);
+    return MemoryAt(reservation.address).Unreserve(reservation);
   }
 
-  // A refused call may have mapped and unmapped all that the device has free, which takes seconds.
-  absl::Status MapUnlessRefused(AddressRange pages) {
-    const uint64_t missing = Missing(pages);
+  // A call that is refused may first map and unmap all that the device has free, which takes seconds. So a call that
+  // is as large as a refused one is not made.
+  absl::Status MapUnlessRefused(AddressRange pages) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    const uint64_t missing = UnbackedBytes(pages);
     if (missing >= refused_bytes_) return refusal_;
     absl::Status mapped = MapMissing(pages);
     if (absl::IsResourceExhausted(mapped)) {
@@ -164,117 +171,130 @@ class PagedGrower final : public Grower {
     return mapped;
   }
 
-  absl::Status MapMissing(AddressRange pages) {
+  // Maps each run of unbacked pages with one call. If one fails, it undoes the earlier ones.
+  absl::Status MapMissing(AddressRange pages) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     {
-      SpinLockHolder hold(memory_.lock);
-      memory_.pages.Prepare(pages);
+      SpinLockHolder hold(state_.lock());
+      state_.memory().PrepareToBack(pages);
     }
-    const std::vector<AddressRange> runs = Runs(pages, false);
-    ExpectEvents(runs.size());
+    VirtualMemory& memory = MemoryAt(pages.address);
+    const std::vector<AddressRange> runs = Runs(pages, /*backed=*/false);
+    ReserveEvents(runs.size());
     for (size_t i = 0; i < runs.size(); ++i) {
-      absl::Status mapped = OrNoHostMemory([&] { return PagesOf(pages).Map(runs[i]); });
+      absl::Status mapped = OrNoHostMemory([&] { return memory.Map(runs[i]); });
       if (mapped.ok()) continue;
-      // Undo the earlier runs. One that will not go stays in the pool, idle.
+      // A run that cannot be unmapped again stays in the pool as idle memory.
       while (i-- > 0) {
-        if (!Unmap(runs[i]).ok()) Gained(runs[i]);
+        if (!Unmap(memory, runs[i]).ok()) RecordMapped(runs[i]);
       }
       return mapped;
     }
-    for (const AddressRange& run : runs) Gained(run);
+    for (const AddressRange& run : runs) RecordMapped(run);
     return absl::OkStatus();
   }
 
-  absl::Status Unmap(AddressRange run) {
-    return OrNoHostMemory([&] { return PagesOf(run).Unmap(run); });
+  static absl::Status Unmap(VirtualMemory& memory, AddressRange run) {
+    return OrNoHostMemory([&] { return memory.Unmap(run); });
   }
 
-  void Gained(AddressRange run) {
-    SpinLockHolder hold(memory_.lock);
-    memory_.pages.Set(run, true);
-    Count({run, true});
+  void RecordMapped(AddressRange run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    SpinLockHolder hold(state_.lock());
+    state_.memory().SetBacked(run, true);
+    Record({run, /*gained=*/true});
   }
 
-  // The idle pages of a hole that have no pin, in address order. Needs the lock.
-  std::vector<AddressRange> IdleRuns(const Chunk& hole) {
+  // The idle pages of a common hole, in address order.
+  std::vector<AddressRange> IdleRuns(const Chunk& hole) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock, allocation_lock) {
+    const Heap& heap = state_.heap();
+    const PageBitmap& pages = state_.pages();
+    PinSet& pins = this->pins();
     std::vector<AddressRange> runs;
-    memory_.heap.merged().ForEachPart(memory_.heap.chunks(), hole, [&](MergedFrees::Part part) {
+    heap.merged().ForEachPart(heap.chunks(), hole, [&](MergedFrees::Part part) {
       if (part.timestamp != 0) return true;
-      for (const AddressRange& pages : pins().Unpinned(memory_.pages.Within({part.address, part.size}))) {
-        memory_.pages.ForEachRun(pages, true, [&runs](AddressRange run) { runs.push_back(run); });
+      for (const AddressRange& unpinned : pins.Unpinned(pages.Within({part.address, part.size}))) {
+        pages.ForEachRun(unpinned, /*backed=*/true, [&runs](AddressRange run) { runs.push_back(run); });
       }
       return true;
     });
     return runs;
   }
 
-  // Unmaps idle pages until they make `most` bytes, unless they make less than `least`. Returns the
-  // bytes found. The pages count as moved if a zone is `taking` them.
-  absl::StatusOr<uint64_t> Evict(uint64_t least, uint64_t most, std::optional<Zone> taking) {
-    std::vector<AddressRange> victims;
-    uint64_t found = 0;
-    {
-      SpinLockHolder hold(memory_.lock);
-      const Chunks chunks = memory_.heap.chunks();
-      uint64_t pages = 0;
-      for (const Zone zone : {taking.value_or(kLargeZone), taking == kSmallZone ? kLargeZone : kSmallZone}) {
-        const Bins& bins = memory_.heap.bins(kCommonList, zone);
-        const uint64_t page = zones_[zone]->page_bytes();
-        // Best fit comes last to the far ends of the largest holes, and those make the longest runs.
-        for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size >= page && found < most;
-             ref = bins.Previous(chunks, ref)) {
-          const std::vector<AddressRange> runs = IdleRuns(chunks[ref]);
-          for (auto run = runs.rbegin(); run != runs.rend() && found < most; ++run) {
-            const uint64_t bytes = AlignUp(std::min(run->bytes, most - found), page);
-            victims.push_back({run->end() - bytes, bytes});
-            found += bytes;
-            pages += bytes / page;
-          }
+  struct Victims {
+    std::vector<AddressRange> runs;
+    uint64_t bytes = 0;
+    uint64_t pages = 0;
+  };
+
+  // Chooses idle pages until they add up to `most` bytes. It takes them from the far ends of the largest holes, since
+  // best fit reaches those last, and since they make the longest runs and so the fewest calls.
+  Victims ChooseVictims(uint64_t most, Zone first_zone) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock, allocation_lock) {
+    const Heap& heap = state_.heap();
+    const Chunks chunks = heap.chunks();
+    Victims victims;
+    for (const Zone zone : {first_zone, first_zone == kSmallZone ? kLargeZone : kSmallZone}) {
+      const Bins& bins = heap.bins(kCommonList, zone);
+      const uint64_t page = zones_[zone]->page_bytes();
+      for (ChunkRef ref = bins.Last(chunks); ref != kNoChunk && chunks[ref].size >= page && victims.bytes < most;
+           ref = bins.Previous(chunks, ref)) {
+        const std::vector<AddressRange> runs = IdleRuns(chunks[ref]);
+        for (auto run = runs.rbegin(); run != runs.rend() && victims.bytes < most; ++run) {
+          const uint64_t bytes = AlignUp(std::min(run->bytes, most - victims.bytes), page);
+          victims.runs.push_back({run->end() - bytes, bytes});
+          victims.bytes += bytes;
+          victims.pages += bytes / page;
         }
       }
-      if (found < least) return found;
-      ExpectEvents(victims.size());
-      for (const AddressRange& run : victims) memory_.pages.Set(run, false);
-      if (taking) memory_.page_moves += pages;
     }
-    if (found != 0) ForgetRefusal();
-    BFC_RETURN_IF_ERROR(UnmapRuns(victims));
-    // Pages of another size cannot be mapped again as they are, so the device gets them back first.
-    for (VirtualMemory* const space : zones_) {
-      if (taking && space != zones_[*taking]) space->ReleaseSpares();
-    }
-    return found;
+    return victims;
   }
 
-  // No other thread may be able to usable the runs. Those left after an error count as backed.
-  absl::Status UnmapRuns(const std::vector<AddressRange>& runs) {
+  // Unmaps up to `most` bytes of idle pages, or none if there are less than `least`. Returns the bytes that it found.
+  // If the memory is wanted for a block in `destination`, the pages count as moved.
+  absl::StatusOr<uint64_t> Evict(uint64_t least, uint64_t most, std::optional<Zone> destination)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    Victims victims;
+    {
+      SpinLockHolder hold(state_.lock());
+      victims = ChooseVictims(most, destination.value_or(kLargeZone));
+      if (victims.bytes < least) return victims.bytes;
+      ReserveEvents(victims.runs.size());
+      for (const AddressRange& run : victims.runs) state_.memory().SetBacked(run, false);
+      if (destination) state_.accounting().RecordPageMoves(victims.pages);
+    }
+    if (victims.bytes != 0) ForgetRefusal();
+    BFC_RETURN_IF_ERROR(UnmapRuns(victims.runs));
+    // Spare pages of another size cannot be mapped in the destination, so the device has to get them back first.
+    for (VirtualMemory* const memory : zones_) {
+      if (destination && memory != zones_[*destination]) memory->ReleaseSpares();
+    }
+    return victims.bytes;
+  }
+
+  // No other thread may be able to use the runs: they are claimed, or marked as not backed. After an error, those
+  // that are still mapped are marked as backed again.
+  absl::Status UnmapRuns(const std::vector<AddressRange>& runs) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     absl::Status status;
     for (const AddressRange& run : runs) {
-      if (status.ok()) status = Unmap(run);
-      SpinLockHolder hold(memory_.lock);
-      memory_.pages.Set(run, !status.ok());
-      if (status.ok()) Count({run, false});
+      if (status.ok()) status = Unmap(MemoryAt(run.address), run);
+      SpinLockHolder hold(state_.lock());
+      state_.memory().SetBacked(run, !status.ok());
+      if (status.ok()) Record({run, /*gained=*/false});
     }
     return status;
   }
 
   const std::array<VirtualMemory*, kZones> zones_;
-  const uint64_t page_;  // Of the main zone.
-  uint64_t refused_bytes_ = UINT64_MAX;
-  absl::Status refusal_;
+  const uint64_t page_;  // Of the large zone.
+  // The smallest call to Map that the backing has refused, and its answer.
+  uint64_t refused_bytes_ ABSL_GUARDED_BY(growth_lock) = UINT64_MAX;
+  absl::Status refusal_ ABSL_GUARDED_BY(growth_lock);
 };
 
 }  // namespace
 
-uint64_t RoomyReservation(uint64_t limit, uint64_t page_bytes) {
-  // Holes cost only address space. A pool that does use all this up reserves as much again.
-  return AlignUp(std::clamp(4 * limit, 64 * kMiB, kTiB), page_bytes);
-}
-
-absl::StatusOr<std::unique_ptr<Grower>> MakePagedGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits,
-                                                        VirtualMemory& pages, VirtualMemory& small_pages,
-                                                        AddressRange reservation) {
-  auto grower = std::make_unique<PagedGrower>(memory, backing, limits, pages, small_pages);
-  if (reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->Adopt(reservation, kLargeZone));
+absl::StatusOr<std::unique_ptr<Grower>> MakePagedGrower(PoolState& state, Budget& budget, const Paging& paging) {
+  auto grower = std::make_unique<PagedGrower>(state, budget, paging);
+  if (paging.reservation.bytes != 0) BFC_RETURN_IF_ERROR(grower->AddToHeap(paging.reservation, kLargeZone));
   grower->TryAddSmallZone();
   return grower;
 }

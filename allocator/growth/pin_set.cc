@@ -20,7 +20,7 @@ bool PinSet::Remove(uint64_t block) {
 const std::vector<AddressRange>& PinSet::Covered() {
   if (!is_covered_stale_) return covered_;
   covered_.clear();
-  // In the order of their blocks, the pins' first pages are in order too.
+  // The pins are sorted by their blocks' addresses, which also sorts them by their first pages.
   for (const auto& [block, pages] : pins_) {
     if (covered_.empty() || covered_.back().end() <= pages.address) {
       covered_.push_back(pages);
@@ -32,15 +32,20 @@ const std::vector<AddressRange>& PinSet::Covered() {
   return covered_;
 }
 
-std::vector<AddressRange> PinSet::Unpinned(AddressRange range) {
+std::span<const AddressRange> PinSet::Overlapping(AddressRange range) {
   const std::vector<AddressRange>& covered = Covered();
+  const auto first =
+      std::ranges::partition_point(covered, [&](AddressRange pin) { return pin.end() <= range.address; });
+  return {first, std::ranges::partition_point(first, covered.end(),
+                                              [&](AddressRange pin) { return pin.address < range.end(); })};
+}
+
+std::vector<AddressRange> PinSet::Unpinned(AddressRange range) {
   std::vector<AddressRange> parts;
   uint64_t cursor = range.address;
-  auto pin =
-      std::partition_point(covered.begin(), covered.end(), [&](AddressRange pin) { return pin.end() <= cursor; });
-  for (; pin != covered.end() && pin->address < range.end(); ++pin) {
-    if (cursor < pin->address) parts.push_back({cursor, pin->address - cursor});
-    cursor = pin->end();
+  for (const AddressRange& pin : Overlapping(range)) {
+    if (cursor < pin.address) parts.push_back({cursor, pin.address - cursor});
+    cursor = pin.end();
   }
   if (cursor < range.end()) parts.push_back({cursor, range.end() - cursor});
   return parts;

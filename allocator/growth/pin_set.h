@@ -1,10 +1,13 @@
-// The memory that a program has pinned, and that a pool may therefore neither move nor release.
-// A pin is named by the address of the block that it was put on, and outlives that block. Not thread-safe.
+// The memory that a program has pinned with PinPages, and that a pool may therefore neither move nor release.
+//
+// A pin is named by the address of the block that it was put on, and lasts until it is removed, even if that block is
+// freed. Pins may overlap. Not thread-safe.
 #ifndef BFC_ALLOCATOR_GROWTH_PIN_SET_H_
 #define BFC_ALLOCATOR_GROWTH_PIN_SET_H_
 
 #include <cstdint>
 #include <map>
+#include <span>
 #include <vector>
 
 #include "bfc/backing.h"
@@ -14,17 +17,19 @@ namespace bfc {
 class PinSet {
  public:
   void Add(uint64_t block, AddressRange pages);
-  // Takes off the block's oldest pin. Returns false if it has none.
+  // Removes the block's oldest pin. Returns false if it has none.
   bool Remove(uint64_t block);
 
-  // The longest parts of `range` that no pin covers, in address order.
-  std::vector<AddressRange> Unpinned(AddressRange range);
-  // What the pins cover, in address order, as ranges that do not overlap.
+  // What the pins cover, in address order, as ranges that do not overlap. Valid until the next Add or Remove.
   const std::vector<AddressRange>& Covered();
+  // Those of the covered ranges that overlap `range`.
+  std::span<const AddressRange> Overlapping(AddressRange range);
+  // The parts of `range` that no pin covers, in address order.
+  std::vector<AddressRange> Unpinned(AddressRange range);
 
  private:
   std::multimap<uint64_t, AddressRange> pins_;
-  std::vector<AddressRange> covered_;
+  std::vector<AddressRange> covered_;  // A cache, worked out again at the first use after a change.
   bool is_covered_stale_ = false;
 };
 

@@ -1,7 +1,8 @@
-// growth=fixed and growth=regions: memory comes and goes in whole regions.
+// The Grower for growth=fixed and growth=regions, where memory comes and goes in whole regions.
 #include <algorithm>
 
 #include "allocator/base/align.h"
+#include "allocator/base/host_memory.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/growth/grower.h"
 
@@ -10,55 +11,60 @@ namespace {
 
 // The driver's granularity, and the host's huge page.
 constexpr uint64_t kSmallestStep = 2 * kMiB;
-// The pool doubles until its steps are this large, which bounds what it holds and does not need.
+// The pool doubles until its steps are this large. That bounds the memory that it holds and does not need.
 constexpr uint64_t kLargestStep = kGiB;
 
 class RegionGrower final : public Grower {
  public:
-  RegionGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, bool fixed)
-      : Grower(memory, backing, limits), fixed_(fixed) {}
+  RegionGrower(PoolState& state, Budget& budget, bool fixed)
+      : Grower(state, budget), backing_(budget.backing()), fixed_(fixed) {}
 
-  absl::StatusOr<bool> Extend(BlockSpec spec, bool may_release) override {
-    if (fixed_) return memory_.pool_bytes == 0 ? Add(AlignDown(limits_.limit, kUnit), {kUnit}) : false;
-    absl::StatusOr<bool> added = AddFor(spec);
+  absl::StatusOr<bool> AddRegionFor(BlockSpec spec, bool may_release) override
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    if (fixed_) return HeldBytes() == 0 ? Add(AlignDown(budget_.limit(), kUnit), {kUnit}) : false;
+    absl::StatusOr<bool> added = AddPadded(spec);
     const bool no_room = added.ok() ? !*added : absl::IsResourceExhausted(added.status());
     if (!no_room || !may_release) return added;
     BFC_ASSIGN_OR_RETURN(const uint64_t released, Trim());
-    return released == 0 ? added : AddFor(spec);
+    return released == 0 ? added : AddPadded(spec);
   }
 
-  absl::StatusOr<uint64_t> Trim() override {
-    const uint64_t before = memory_.pool_bytes;
+  absl::StatusOr<uint64_t> Trim() override ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    const uint64_t before = HeldBytes();
     BFC_RETURN_IF_ERROR(RemoveIdleRegions([this](AddressRange region) { return backing_.Release(region); }));
-    return before - memory_.pool_bytes;
+    return before - HeldBytes();
   }
 
-  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override {
-    for (const ChunkRef sentinel : memory_.heap.regions()) {
+  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+    for (const ChunkRef sentinel : state_.heap().regions()) {
       const AddressRange region = RangeOf(sentinel);
       if (OrNoHostMemory([&] { return backing_.Release(region); }).ok()) released(region);
     }
   }
 
  private:
-  void Removed(AddressRange region) override { Count({region, false}); }
-
-  // If the limit has no room for the worst gap that alignment could leave, the real one may be less.
-  absl::StatusOr<bool> AddFor(BlockSpec spec) {
-    const uint64_t padded = spec.size + Excess(spec.alignment, backing_.alignment());
-    return Add(std::clamp(AlignDown(LimitRoom(), kUnit), spec.size, padded), spec);
+  uint64_t HeldBytes() const ABSL_LOCKS_EXCLUDED(allocation_lock) {
+    SpinLockHolder hold(state_.lock());
+    return state_.accounting().pool_bytes();
   }
 
-  // Adds a region of at least `need`, if the spec fits in it.
-  absl::StatusOr<bool> Add(uint64_t need, BlockSpec spec) {
-    if (need > LimitRoom()) return false;
-    BFC_ASSIGN_OR_RETURN(const uint64_t device_room, DeviceRoom());
-    if (need > device_room && IsDeviceRoomBinding()) return DeviceRefusal(need, device_room);
+  // Asks for enough to align the block wherever the region starts. If the limit has no room for all of that padding,
+  // it takes what there is, since the region may happen to start well enough.
+  absl::StatusOr<bool> AddPadded(BlockSpec spec) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    const uint64_t padded = spec.size + Excess(spec.alignment, backing_.alignment());
+    return Add(std::clamp(AlignDown(budget_.room(), kUnit), spec.size, padded), spec);
+  }
 
-    // A whole number of such requests leaves no useless tail if more of them follow.
-    const uint64_t step = std::clamp(memory_.pool_bytes, kSmallestStep, kLargestStep);
+  // Adds a region of at least `need` bytes, if the block fits in it.
+  absl::StatusOr<bool> Add(uint64_t need, BlockSpec spec) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+    if (need > budget_.room()) return false;
+    BFC_ASSIGN_OR_RETURN(const uint64_t device_room, budget_.DeviceRoom());
+    if (need > device_room && budget_.is_device_room_binding()) return budget_.DeviceRefusal(need, device_room);
+
+    // The step is rounded to a whole number of such requests, so that no useless tail is left if more of them follow.
+    const uint64_t step = std::clamp(HeldBytes(), kSmallestStep, kLargestStep);
     uint64_t bytes = AlignUp(std::max(need, step - step % need), kSmallestStep);
-    bytes = std::max(need, std::min({bytes, AlignDown(LimitRoom(), kUnit), AlignDown(device_room, kSmallestStep)}));
+    bytes = std::max(need, std::min({bytes, AlignDown(budget_.room(), kUnit), AlignDown(device_room, kSmallestStep)}));
     absl::StatusOr<uint64_t> address = backing_.Acquire(bytes);
     while (absl::IsResourceExhausted(address.status()) && bytes > need) {
       bytes = std::max(need, AlignDown(bytes / 2, kSmallestStep));
@@ -66,14 +72,18 @@ class RegionGrower final : public Grower {
     }
     BFC_RETURN_IF_ERROR(address.status());
 
-    const bool fits = spec.alignment == kUnit || AlignUp(*address, spec.alignment) + spec.size <= *address + bytes;
-    const absl::Status adopted = fits ? OrNoHostMemory([&] { return Adopt({*address, bytes}); }) : absl::OkStatus();
-    if (!fits || !adopted.ok()) backing_.Release({*address, bytes}).IgnoreError();
-    BFC_RETURN_IF_ERROR(adopted);
+    const AddressRange region = {*address, bytes};
+    const bool fits = spec.alignment == kUnit || AlignUp(region.address, spec.alignment) + spec.size <= region.end();
+    const absl::Status added =
+        fits ? OrNoHostMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) { return AddToHeap(region); })
+             : absl::OkStatus();
+    if (!fits || !added.ok()) backing_.Release(region).IgnoreError();
+    BFC_RETURN_IF_ERROR(added);
     return fits;
   }
 
-  absl::Status Adopt(AddressRange region) {
+  // The backing may be the program's own, so what it gives is checked before the heap relies on it.
+  absl::Status AddToHeap(AddressRange region) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     if (region.address == 0 || region.address % std::max(kUnit, backing_.alignment()) != 0) {
       return absl::FailedPreconditionError("the backing gave a region that is null or not aligned as it promised");
     }
@@ -82,21 +92,21 @@ class RegionGrower final : public Grower {
         return absl::FailedPreconditionError("the backing gave a region that overlaps an earlier one");
       }
     }
-    ExpectEvents(1);
-    SpinLockHolder hold(memory_.lock);
-    if (!memory_.heap.ReserveRecords()) return NoHostMemory();
-    memory_.heap.AddRegion(region.address, region.bytes);
-    Count({region, true});
+    ReserveEvents(1);
+    SpinLockHolder hold(state_.lock());
+    BFC_RETURN_IF_ERROR(state_.memory().AddRegion(region));
+    Record({region, /*gained=*/true});
     return absl::OkStatus();
   }
 
+  Backing& backing_;
   const bool fixed_;
 };
 
 }  // namespace
 
-std::unique_ptr<Grower> MakeRegionGrower(PoolMemory& memory, Backing& backing, GrowthLimits limits, bool fixed) {
-  return std::make_unique<RegionGrower>(memory, backing, limits, fixed);
+std::unique_ptr<Grower> MakeRegionGrower(PoolState& state, Budget& budget, bool fixed) {
+  return std::make_unique<RegionGrower>(state, budget, fixed);
 }
 
 }  // namespace bfc

@@ -1,10 +1,7 @@
+load("//allocator:layers.bzl", "layers_after")
 load("//tools/build:rules.bzl", "bfc_library")
 
-package(default_visibility = [
-    "//allocator:__pkg__",
-    "//allocator/trace:__pkg__",
-    "//tests:__subpackages__",
-])
+package(default_visibility = layers_after("history"))
 
 bfc_library(
     name = "history",

@@ -5,15 +5,16 @@
 
 #include <algorithm>
 #include <array>
-#include <mutex>
 #include <new>
 #include <random>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/debugging/symbolize.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/fork_guard.h"
 #include "allocator/base/mapped_buffer.h"
+#include "allocator/base/mutex.h"
 #include "allocator/base/text.h"
 #include "allocator/history/labels.h"
 #include "allocator/history/trace_log.h"
@@ -21,7 +22,8 @@
 namespace bfc {
 namespace {
 
-// Abseil has one cache of open files and symbols, and builds a new one for a thread that finds it taken.
+// Calls absl::Symbolize from one thread at a time. Abseil keeps one cache of open files and symbols, and would build a
+// new one, slowly, for each thread that found it taken.
 class Symbolizer {
  public:
   static Symbolizer& Get() {
@@ -29,37 +31,39 @@ class Symbolizer {
     return *symbolizer;
   }
 
-  bool LookUp(const void* address, char* name, int bytes) {
-    if (!HasRoom()) return false;
-    const std::lock_guard hold(mutex_);
-    has_files_ = true;
+  bool LookUp(const void* address, char* name, int bytes) ABSL_LOCKS_EXCLUDED(mutex_) {
+    if (!HasMemoryForCache()) return false;
+    const MutexLock hold(mutex_);
+    has_open_files_ = true;
     return absl::Symbolize(address, name, bytes);
   }
 
  private:
-  // Abseil aborts if it cannot map memory for that cache, and a failure's report may well meet that.
-  static bool HasRoom() { return MappedBuffer().Reserve(4 * kMiB); }
+  // Abseil aborts if it cannot map memory for its cache, which is a real risk while a failure is being reported.
+  static bool HasMemoryForCache() { return MappedBuffer().Reserve(4 * kMiB); }
 
-  // A child would share the files' offsets, and an abseil that seeks aborts when the other process moves one.
-  // It closes them all when asked about an address that is in none, and that it has not been asked about before.
-  void PrepareFork() {
+  // Makes abseil close its files. Otherwise the child would share their offsets, and the versions of abseil that seek
+  // abort when the other process moves one. Abseil has no call for this, but it closes them all when it is asked about
+  // an address that is in none of them and is not in its cache.
+  void PrepareFork() ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex_) {
     mutex_.lock();
-    if (!has_files_ || !HasRoom()) return;
+    if (!has_open_files_ || !HasMemoryForCache()) return;
     char name[1];
     absl::Symbolize(reinterpret_cast<const void*>(++unmapped_address_), name, sizeof(name));
-    has_files_ = false;
+    has_open_files_ = false;
   }
 
-  std::mutex mutex_;
-  bool has_files_ = false;
-  uintptr_t unmapped_address_ = 0;
-  ForkGuard fork_guard_{[this] { PrepareFork(); }, [this](bool /*in_child*/) { mutex_.unlock(); }};
+  Mutex mutex_;
+  bool has_open_files_ ABSL_GUARDED_BY(mutex_) = false;
+  uintptr_t unmapped_address_ ABSL_GUARDED_BY(mutex_) = 0;  // A new one for each fork, so that it is not in the cache.
+  ForkGuard fork_guard_{[this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { PrepareFork(); },
+                        [this](bool /*in_child*/) ABSL_NO_THREAD_SAFETY_ANALYSIS { mutex_.unlock(); }};
 };
 
-// A fork while another thread was making it would leave the child waiting.
+// If it were made on first use, a fork while another thread was making it would leave the child waiting for ever.
 [[maybe_unused]] const Symbolizer& made_at_load = Symbolizer::Get();
 
-// The function's name, or for a stripped file what addr2line needs.
+// The calling function's name or, in a stripped file, the file and offset that addr2line needs.
 std::string Symbolize(const void* return_address) {
   const char* call = static_cast<const char*>(return_address) - 1;
   if (char name[512]; Symbolizer::Get().LookUp(call, name, sizeof(name))) return ValidUtf8(name);
@@ -73,7 +77,7 @@ std::string Symbolize(const void* return_address) {
 }  // namespace
 
 HeldLabel SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const void* caller) {
-  // By chance rather than by count, which would miss the same blocks in every iteration of a loop.
+  // Sampling is random, because counting bytes could miss the same blocks in every iteration of a loop.
   thread_local std::minstd_rand random(ThreadId());
   if (bytes < interval && std::uniform_int_distribution<uint64_t>(0, interval - 1)(random) >= bytes) return {};
 
@@ -86,7 +90,7 @@ HeldLabel SampleStack(Owner& owner, uint64_t bytes, uint64_t interval, const voi
     owner.label = sampled.id();
     return sampled;
   } catch (const std::bad_alloc&) {
-    return {};  // No reason to refuse the block.
+    return {};  // The request can still succeed, without a stack.
   }
 }
 

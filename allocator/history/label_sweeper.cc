@@ -1,8 +1,11 @@
 #include "allocator/history/label_sweeper.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
+#include "absl/base/macros.h"
+#include "absl/base/thread_annotations.h"
 #include "allocator/base/fork_guard.h"
 #include "allocator/base/spin_lock.h"
 #include "allocator/history/label_table.h"
@@ -17,36 +20,39 @@ class Sweeper {
     return *sweeper;
   }
 
-  void Add(const LabelSource::Scan* source) {
+  void Add(const LabelSource::Scan* source) ABSL_LOCKS_EXCLUDED(lock_) {
     SpinLockHolder hold(lock_);
     sources_.push_back(source);
   }
 
-  void Remove(const LabelSource::Scan* source) {
+  void Remove(const LabelSource::Scan* source) ABSL_LOCKS_EXCLUDED(lock_) {
     SpinLockHolder hold(lock_);
     const auto found = std::ranges::find(sources_, source);
+    ABSL_ASSERT(found != sources_.end());
     const size_t index = found - sources_.begin();
     sources_.erase(found);
+    // The later sources have moved down, so a scan that is under way has to follow them.
     if (phase_ != Phase::kScanning) return;
-    if (index == source_) position_ = 0;
-    if (index < source_) --source_;
+    if (index == source_index_) position_ = 0;
+    if (index < source_index_) --source_index_;
   }
 
-  uint64_t BeginReading() {
+  uint64_t BeginReading() ABSL_LOCKS_EXCLUDED(lock_) {
     SpinLockHolder hold(lock_);
     ++new_readers_;
     return era_;
   }
 
-  void EndReading(uint64_t era) {
+  // A reader of any earlier era than these two began before a fork, and is no longer counted.
+  void EndReading(uint64_t era) ABSL_LOCKS_EXCLUDED(lock_) {
     SpinLockHolder hold(lock_);
     if (era == era_) --new_readers_;
     if (era + 1 == era_) --old_readers_;
   }
 
-  // A thread that finds another at work goes on without a step. A step does hundreds of labels' worth, so the sweep
-  // still keeps ahead.
-  void Step() ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  // A thread that finds another one stepping goes on without a step of its own. Each step deals with hundreds of
+  // labels, so the sweep still outruns the making of new ones.
+  void Step() ABSL_LOCKS_EXCLUDED(lock_) {
     if (!lock_.TryAcquire()) return;
     if (phase_ == Phase::kIdle && table_.entries() >= due_at_entries_) {
       steps_ = 0;
@@ -65,53 +71,56 @@ class Sweeper {
  private:
   enum class Phase { kIdle, kNominating, kScanning, kReclaiming };
 
+  // The table grows by at least this many entries between two sweeps.
   static constexpr uint32_t kLeastNewLabels = 4096;
 
-  void Enter(Phase phase) {
+  void Enter(Phase phase) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     phase_ = phase;
-    source_ = 0;
+    source_index_ = 0;
     position_ = 0;
   }
 
-  void Advance(uint64_t positions) {
+  void Advance(uint64_t positions) ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     position_ += positions;
     ++steps_;
   }
 
-  void Nominate() {
+  void Nominate() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
     if (!table_.NominateUnheld(position_, LabelSlice::kLength)) return Enter(Phase::kScanning);
     Advance(LabelSlice::kLength);
   }
 
-  void Scan() {
-    if (source_ == sources_.size()) {
+  void Scan() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    if (source_index_ == sources_.size()) {
       // A reader that begins from now on can copy only ids that the scan has kept, or newer ones.
+      ABSL_ASSERT(old_readers_ == 0);
       old_readers_ = std::exchange(new_readers_, 0);
       ++era_;
       return Enter(Phase::kReclaiming);
     }
     LabelSlice slice = {.first = position_};
-    const ScanResult result = (*sources_[source_])(slice);
+    const ScanResult result = (*sources_[source_index_])(slice);
     if (result == ScanResult::kBusy) return;
     table_.Keep(slice.ids);
     Advance(LabelSlice::kLength);
     if (result == ScanResult::kMore) return;
-    ++source_;
+    ++source_index_;
     position_ = 0;
   }
 
-  void Reclaim() {
-    // Freeing a name costs more than looking at one.
+  void Reclaim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(lock_) {
+    // Freeing a name costs more than looking at one, so these steps cover fewer slots.
     constexpr uint32_t kSlots = LabelSlice::kLength / 4;
     if (table_.ReclaimNominated(position_, kSlots)) return Advance(kSlots);
-    // The longer a sweep takes, the rarer it is, so that most new labels pay for no step.
+    // The longer this sweep took, the later the next one starts, so that most new labels pay for no step. But it starts
+    // in time to finish before the table is full.
     const uint64_t entries = table_.entries();
     const uint64_t wait = std::max<uint64_t>({kLeastNewLabels, entries / 2, 4 * steps_});
     due_at_entries_ = std::min<uint64_t>(entries + wait, LabelTable::kMostEntries / 8 * 7);
     Enter(Phase::kIdle);
   }
 
-  void FinishFork(bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  void FinishFork(bool in_child) ABSL_UNLOCK_FUNCTION(lock_) {
     if (in_child) {
       // The threads that were reading do not exist here, and a sweep would wait for them for ever.
       new_readers_ = 0;
@@ -121,25 +130,35 @@ class Sweeper {
     lock_.Release();
   }
 
-  // Comes before the guard, so that a fork takes the two locks in the order that a step does.
+  // This comes before `fork_guard_`, so that the table's guard is the older. A fork then takes the two locks in the
+  // same order as a step does.
   LabelTable& table_ = LabelTable::Get();
 
-  SpinLock lock_;  // Guards the rest.
-  std::vector<const LabelSource::Scan*> sources_;
-  Phase phase_ = Phase::kIdle;
-  size_t source_ = 0;
-  uint64_t position_ = 0;  // In the table, or in that source.
-  uint64_t steps_ = 0;
-  uint64_t due_at_entries_ = LabelTable::kPermanent + kLeastNewLabels;
-  // An era ends with each scan. A sweep waits only for the readers of the last one, so new ones cannot starve it.
-  uint64_t era_ = 0;
-  uint64_t new_readers_ = 0;
-  uint64_t old_readers_ = 0;
+  // Every new label tries this lock, and SpinLock was measured to pay. A scope with a new name costs 180 ns, against
+  // 250 ns with a Mutex here.
+  SpinLock lock_;
+  std::vector<const LabelSource::Scan*> sources_ ABSL_GUARDED_BY(lock_);  // Oldest first.
+
+  // Where the running sweep has got to. `position_` is in the source being scanned or, in other phases, in the table.
+  Phase phase_ ABSL_GUARDED_BY(lock_) = Phase::kIdle;
+  size_t source_index_ ABSL_GUARDED_BY(lock_) = 0;
+  uint64_t position_ ABSL_GUARDED_BY(lock_) = 0;
+  uint64_t steps_ ABSL_GUARDED_BY(lock_) = 0;
+  // The next sweep starts when the table has this many entries.
+  uint64_t due_at_entries_ ABSL_GUARDED_BY(lock_) = LabelTable::kPermanent + kLeastNewLabels;
+
+  // An era ends when a sweep has scanned its last source. That sweep waits only for the readers of the era that has
+  // ended, so a stream of new readers cannot starve it. `old_readers_` is 0 in every phase but kReclaiming.
+  uint64_t era_ ABSL_GUARDED_BY(lock_) = 0;
+  uint64_t new_readers_ ABSL_GUARDED_BY(lock_) = 0;
+  uint64_t old_readers_ ABSL_GUARDED_BY(lock_) = 0;
+
   ForkGuard fork_guard_{[this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.Acquire(); },
-                        [this](bool in_child) { FinishFork(in_child); }};
+                        [this](bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS { FinishFork(in_child); }};
 };
 
-// A fork while another thread was making it, or the table, would leave the child waiting.
+// If the sweeper or the table were made on first use, a fork while another thread was making it would leave the child
+// waiting for ever.
 [[maybe_unused]] const Sweeper& made_at_load = Sweeper::Get();
 
 }  // namespace

@@ -1,12 +1,15 @@
 // Reclaims the labels that nothing uses any more, so that a program can make new ones for ever.
 //
-// Blocks and traces carry a label's id without holding it. So a sweep:
-//   1. nominates every label that has no hold. Only a holder can put a label on a new block, and taking a hold
-//      ends the nomination;
+// Blocks and traces carry a label's id without holding it, so counting holds is not enough. This is an incremental
+// mark-and-sweep collector. A sweep:
+//   1. nominates every label that has no hold. Only a holder can put a label on a new block, and taking a hold ends the
+//      nomination, so a label that stays nominated gains no new use;
 //   2. scans each LabelSource, and keeps the labels that it finds;
 //   3. waits for the LabelReaders that may have copied ids before the scan;
 //   4. reclaims the labels that are still nominated.
-// Each new label pays for one short step of this, and no step waits for a pool. Thread-safe.
+//
+// There is no background thread. Whoever makes a new label does one short step of the sweep, and no step waits for a
+// pool. Thread-safe.
 #ifndef BFC_ALLOCATOR_HISTORY_LABEL_SWEEPER_H_
 #define BFC_ALLOCATOR_HISTORY_LABEL_SWEEPER_H_
 
@@ -25,17 +28,23 @@ struct LabelSlice {
   static constexpr uint64_t kLength = 256;
 
   uint64_t first = 0;
-  std::array<uint32_t, kLength> ids = {};  // To be filled with the labels at the positions from `first` on.
+  // The scan sets ids[i] to the label at position first + i, and leaves it 0 if there is none.
+  std::array<uint32_t, kLength> ids = {};
 };
 
 enum class ScanResult {
-  kBusy,  // Nothing was scanned. A later step asks for the same slice.
-  kMore,
+  kBusy,  // The scan would have had to wait, and did nothing. A later step asks for the same slice.
+  kMore,  // The source has positions after this slice.
   kDone,
 };
 
-// Has `scan` called in every sweep, for as long as it lives. An id must keep its position in a source, and may pass
-// only to a source that was made later, as from a freed block to a trace. Make and destroy it with no pool's lock.
+// Registers something that stores label ids, so that every sweep scans it, for as long as this object lives.
+//
+// Sources are scanned slice by slice, oldest source first, while the program goes on. For no id to be missed, it must
+// keep its position within a source, and may be copied only to a newer source, as from a freed block to a trace.
+//
+// `scan` runs under the sweeper's lock, so it must not block or make a label. Hold none of a pool's locks while making
+// or destroying a source.
 class LabelSource {
  public:
   using Scan = std::function<ScanResult(LabelSlice& slice)>;
@@ -50,7 +59,8 @@ class LabelSource {
   const Scan scan_;
 };
 
-// Ids that are copied from a source while this exists keep their names for as long as it does.
+// Protects the ids that are copied out of a source while this object lives, as by a dump. They keep their names until
+// it is destroyed, even if the source drops them first.
 class LabelReader {
  public:
   LabelReader();
@@ -60,13 +70,13 @@ class LabelReader {
   LabelReader& operator=(const LabelReader&) = delete;
 
  private:
-  const uint64_t era_;
+  const uint64_t era_;  // The sweeper's era when the reading began.
 };
 
-// Does a step, if a sweep is running or due. Call it before adding a label, with no lock held.
+// Does one step, if a sweep is running or due. Call it before adding a label, with no lock held.
 void SweepLabels();
 
-// Scans a ring that has been given `written` entries, numbered up to that.
+// The scan of a ring whose newest entry has the number `written`. An entry's position is its slot.
 template <typename Entry>
 ScanResult ScanRing(const EventRing<Entry>& ring, uint64_t written, LabelSlice& slice) {
   const uint64_t end = std::min(written + 1, ring.capacity());
@@ -77,7 +87,7 @@ ScanResult ScanRing(const EventRing<Entry>& ring, uint64_t written, LabelSlice& 
   return slice.first + LabelSlice::kLength < end ? ScanResult::kMore : ScanResult::kDone;
 }
 
-// No trace reads the notes from before it began, so a log with no listener keeps no label.
+// The scan of a trace log. A trace never reads entries from before it began, so a log with no listener keeps no label.
 inline ScanResult ScanNotes(const NoteLog& log, LabelSlice& slice) {
   return log.is_on() ? ScanRing(log.ring(), log.ring().appended(), slice) : ScanResult::kDone;
 }

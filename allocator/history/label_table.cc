@@ -1,4 +1,5 @@
-// The index uses linear hashing: each new slot brings one bucket and splits one old one, so it is never rebuilt.
+// The hash table grows by linear hashing. Each new slot brings one new bucket, which is split off from one old bucket,
+// so the table is never rebuilt as a whole.
 #include "allocator/history/label_table.h"
 
 #include <algorithm>
@@ -47,7 +48,7 @@ std::optional<uint32_t> LabelTable::Add(std::string name, CallStack stack) {
   const uint32_t hash = HashOf(name, stack);
   SpinLockHolder hold(lock_);
   if (const std::optional<uint32_t> found = FindAndHold(hash, name, stack)) return found;
-  if (first_free_ == 0 && slots_ == kMostEntries) return std::nullopt;
+  if (first_free_ == 0 && slot_count_ == kMostEntries) return std::nullopt;
   if (first_free_ == 0) AddSlot();
 
   Slot& slot = At(first_free_);
@@ -74,11 +75,13 @@ bool LabelTable::TakeHold(uint32_t id) {
 void LabelTable::Pin(uint32_t id) {
   if (id < kPermanent) return;
   SpinLockHolder hold(lock_);
+  ABSL_ASSERT(EntryOf(id) != nullptr && At(id).holds.load(std::memory_order_relaxed) != 0);
   At(id).is_pinned = true;
 }
 
 std::string_view LabelTable::PinnedName(uint32_t id) {
   SpinLockHolder hold(lock_);
+  ABSL_ASSERT(id < kPermanent || At(id).is_pinned);
   return At(id).name;
 }
 
@@ -96,11 +99,11 @@ CallStack LabelTable::Stack(uint32_t id) {
 
 bool LabelTable::NominateUnheld(uint32_t first, uint32_t count) {
   SpinLockHolder hold(lock_);
-  for (uint32_t index = std::max(first, kPermanent); index < std::min(first + count, slots_); ++index) {
+  for (uint32_t index = std::max(first, kPermanent); index < std::min(first + count, slot_count_); ++index) {
     Slot& slot = At(index);
     slot.is_nominated = slot.is_used && !slot.is_pinned && slot.holds.load(std::memory_order_acquire) == 0;
   }
-  return first + count < slots_;
+  return first + count < slot_count_;
 }
 
 void LabelTable::Keep(std::span<const uint32_t> ids) {
@@ -112,21 +115,21 @@ void LabelTable::Keep(std::span<const uint32_t> ids) {
 
 bool LabelTable::ReclaimNominated(uint32_t first, uint32_t count) {
   SpinLockHolder hold(lock_);
-  for (uint32_t index = first; index < std::min(first + count, slots_); ++index) {
+  for (uint32_t index = first; index < std::min(first + count, slot_count_); ++index) {
     if (At(index).is_nominated) Reclaim(At(index));
   }
-  return first + count < slots_;
+  return first + count < slot_count_;
 }
 
 LabelTable::Slot* LabelTable::EntryOf(uint32_t id) const {
-  return id % kMostEntries < slots_ && At(id).id == id ? &At(id) : nullptr;
+  return id % kMostEntries < slot_count_ && At(id).id == id ? &At(id) : nullptr;
 }
 
 uint32_t& LabelTable::BucketOf(uint32_t hash) const {
-  const uint32_t round = std::bit_ceil(slots_);
+  const uint32_t round = std::bit_ceil(slot_count_);
   const uint32_t index = hash & (round - 1);
   // A bucket that does not exist yet is still part of the one that it will be split from.
-  return At(index < slots_ ? index : index - round / 2).bucket;
+  return At(index < slot_count_ ? index : index - round / 2).bucket;
 }
 
 std::optional<uint32_t> LabelTable::FindAndHold(uint32_t hash, std::string_view name, const CallStack& stack) {
@@ -140,7 +143,7 @@ std::optional<uint32_t> LabelTable::FindAndHold(uint32_t hash, std::string_view 
 }
 
 void LabelTable::Hold(Slot& slot) {
-  // The holder may put it on a block that the running sweep has passed already.
+  // The holder may put the label on a block that the running sweep has already scanned, so that sweep must keep it.
   slot.is_nominated = false;
   CopyHold(slot.id);
 }
@@ -148,13 +151,15 @@ void LabelTable::Hold(Slot& slot) {
 void LabelTable::Link(Slot& slot) { slot.next = std::exchange(BucketOf(slot.hash), slot.id % kMostEntries); }
 
 void LabelTable::AddSlot() {
-  if (slots_ % kSegmentSlots == 0) {
-    segments_[slots_ / kSegmentSlots] = new Slot[kSegmentSlots];
+  ABSL_ASSERT(first_free_ == 0 && slot_count_ < kMostEntries);
+  if (slot_count_ % kSegmentSlots == 0) {
+    segments_[slot_count_ / kSegmentSlots] = new Slot[kSegmentSlots];
     bytes_ += kSegmentSlots * sizeof(Slot);
   }
-  const uint32_t added = slots_++;
+  const uint32_t added = slot_count_++;
   At(added).id = added;
   first_free_ = added;
+  // Shares out the entries of the bucket that the new one is split from.
   for (uint32_t index = std::exchange(At(added - std::bit_floor(added)).bucket, 0); index != 0;) {
     Slot& moved = At(index);
     index = moved.next;
@@ -163,6 +168,7 @@ void LabelTable::AddSlot() {
 }
 
 void LabelTable::Reclaim(Slot& slot) {
+  ABSL_ASSERT(slot.is_used && !slot.is_pinned && slot.holds.load(std::memory_order_relaxed) == 0);
   const uint32_t index = slot.id % kMostEntries;
   uint32_t* link = &BucketOf(slot.hash);
   while (*link != index) link = &At(*link).next;
@@ -170,7 +176,7 @@ void LabelTable::Reclaim(Slot& slot) {
 
   --entries_;
   bytes_ -= slot.heap_bytes();
-  // Assigning an empty one would keep the memory.
+  // Swapping frees their memory, which clearing them would keep.
   std::string().swap(slot.name);
   CallStack().swap(slot.stack);
   slot.id += kMostEntries;

@@ -22,7 +22,7 @@ static_assert(std::is_trivially_copyable_v<Label>, "Built programs pass a Label 
 
 namespace {
 
-// Made at load, so that it is among the permanent labels.
+// Stands in for new labels while the table is full. It is made at load, so that it is among the permanent labels.
 uint32_t OverflowLabel() {
   static const uint32_t id = LabelTable::Get().Add("(too many labels)", {}).value_or(0);
   return id;
@@ -30,7 +30,7 @@ uint32_t OverflowLabel() {
 
 [[maybe_unused]] const uint32_t made_at_load = OverflowLabel();
 
-// The caller gets a hold on the result.
+// Finds or makes the label with this name. The caller gets a hold on it.
 uint32_t Intern(std::string_view name) {
   constexpr size_t kLongestName = 1024;
   if (name.empty()) return 0;
@@ -40,8 +40,8 @@ uint32_t Intern(std::string_view name) {
   return table.Add(ValidUtf8(name, kLongestName), {}).value_or(OverflowLabel());
 }
 
-Owner& OwnerToSet() {
-  // Testing first keeps the flag's cache line shared.
+Owner& MutableThreadOwner() {
+  // Every allocation reads the flag, so a needless store would cost every other core a cache miss.
   if (!any_owner_set.load(std::memory_order_relaxed)) any_owner_set.store(true, std::memory_order_relaxed);
   return thread_owner;
 }
@@ -52,7 +52,7 @@ struct ScopeLog : NoteLog {
 
 std::atomic<NoteLog*> scope_log = nullptr;
 
-void NoteScope(Note::Kind kind) {
+void LogScopeEvent(Note::Kind kind) {
   NoteLog* const log = scope_log.load(std::memory_order_acquire);
   if (log == nullptr || !log->is_on()) return;
   Note note = Note::Now(kind);
@@ -63,19 +63,19 @@ void NoteScope(Note::Kind kind) {
 // Gives the caller's hold on `label` to the thread, and returns the outer label with its hold. The holds go with the
 // ids, so they balance even if scopes end out of turn, as in coroutines.
 uint32_t BeginScope(uint32_t label) {
-  const uint32_t outer = std::exchange(OwnerToSet().label, label);
-  NoteScope(Note::Kind::kScopeBegin);
+  const uint32_t outer = std::exchange(MutableThreadOwner().label, label);
+  LogScopeEvent(Note::Kind::kScopeBegin);
   return outer;
 }
 
 }  // namespace
 
 NoteLog* OpenScopeLog() {
-  constexpr uint64_t kScopeNotes = 1 << 20;
+  constexpr uint64_t kScopeEntries = 1 << 20;
   if (scope_log.load() == nullptr) {
     auto made = std::make_unique<ScopeLog>();
     NoteLog* none = nullptr;
-    if (made->Open(kScopeNotes) && scope_log.compare_exchange_strong(none, made.get())) return made.release();
+    if (made->Open(kScopeEntries) && scope_log.compare_exchange_strong(none, made.get())) return made.release();
   }
   return scope_log.load();
 }
@@ -105,7 +105,7 @@ std::string LabelName(uint32_t label) { return LabelTable::Get().Name(label); }
 uint64_t LabelBytes() { return LabelTable::Get().bytes(); }
 
 Label::Label(std::string_view name) : id_(Intern(name)) {
-  // A hold that was never dropped would do as well, until the count wrapped round.
+  // Keeping the hold instead of pinning would fail in a program that makes one Label 2^32 times, and wraps the count.
   LabelTable::Get().Pin(id_);
   LabelTable::DropHold(id_);
 }
@@ -130,11 +130,11 @@ ScopedLabel::ScopedLabel(std::string_view name, uint64_t step) : ScopedLabel(nam
 }
 
 ScopedLabel::~ScopedLabel() {
-  NoteScope(Note::Kind::kScopeEnd);
+  LogScopeEvent(Note::Kind::kScopeEnd);
   LabelTable::DropHold(std::exchange(thread_owner.label, outer_label_));
   if (sets_step_) thread_owner.step = outer_step_;
 }
 
-void SetStep(uint64_t step) { OwnerToSet().step = step; }
+void SetStep(uint64_t step) { MutableThreadOwner().step = step; }
 
 }  // namespace bfc

@@ -1,8 +1,10 @@
-// The bytes in use after each of the latest actions. It is also the allocator's action counter.
+// The bytes in use after each of a pool's latest actions, where an action is an allocation or a free.
 //
-// One thread at a time may Record; any number may Read meanwhile, without a lock. An entry is one
-// atomic word, whose action is implied by its position, so it cannot tear. A reader checks the
-// counter again after copying, and drops whatever the writer may have reached in between.
+// Action n is in slot n % (number of slots). A slot is one atomic word, so it cannot tear, but it does not say which
+// action it is from. A reader therefore looks at the newest action again after copying, and drops the entries that the
+// writer may have overwritten meanwhile.
+//
+// One thread at a time may Record. Any number may Read meanwhile, without a lock. tests/model checks the memory orders.
 #ifndef BFC_ALLOCATOR_HISTORY_SNAPSHOT_RING_H_
 #define BFC_ALLOCATOR_HISTORY_SNAPSHOT_RING_H_
 
@@ -12,37 +14,41 @@
 #include <cstdint>
 #include <memory>
 
+#include "absl/base/macros.h"
 #include "bfc/stats.h"
 
 namespace bfc {
 
 class SnapshotRing {
  public:
-  // At least one slot more than `entries`: the writer may be in that one. With 0 entries it is the only one.
+  // There is at least one slot more than `entries`, because a reader cannot trust the slot that the writer fills next.
+  // So even a ring of 0 entries has a slot, and Record needs no test for history being off.
   explicit SnapshotRing(uint64_t entries)
       : mask_(std::bit_ceil(entries + 1) - 1),
         slots_(std::make_unique<std::atomic<uint64_t>[]>(mask_ + 1)),
         entries_(entries) {}
 
-  // For the one thread that may Record.
-  uint64_t next_action() const { return actions_.load(std::memory_order_relaxed) + 1; }
-  // `action` is what next_action gave.
+  // Actions are numbered from 1, and each must be recorded, in order.
   void Record(uint64_t action, uint64_t bytes_in_use) {
+    ABSL_ASSERT(action == newest_.load(std::memory_order_relaxed) + 1);
     slots_[action & mask_].store(bytes_in_use, std::memory_order_release);
-    actions_.store(action, std::memory_order_release);
+    newest_.store(action, std::memory_order_release);
   }
 
-  uint64_t actions() const { return actions_.load(std::memory_order_acquire); }
+  // The latest action that has been recorded, or 0.
+  uint64_t newest() const { return newest_.load(std::memory_order_acquire); }
 
-  // The entries that the ring still holds, up to `last`, which is a value that actions() gave.
+  // The entries that the ring still holds, up to the action `last`, which has been recorded.
   History Read(uint64_t last) const {
+    ABSL_ASSERT(last <= newest_.load(std::memory_order_relaxed));
     History history;
     history.overwritten = last - std::min(last, entries_);
     history.snapshots.reserve(last - history.overwritten);
     for (uint64_t action = history.overwritten + 1; action <= last; ++action) {
       history.snapshots.push_back({action, slots_[action & mask_].load(std::memory_order_acquire)});
     }
-    const uint64_t now = actions();
+    // The writer may already be storing action now + 1, whose slot is that of action now - mask_.
+    const uint64_t now = newest();
     const uint64_t lost = std::clamp(now - std::min(now, mask_), history.overwritten, last);
     history.snapshots.erase(history.snapshots.begin(), history.snapshots.begin() + (lost - history.overwritten));
     history.overwritten = lost;
@@ -52,7 +58,7 @@ class SnapshotRing {
   uint64_t bytes() const { return (mask_ + 1) * sizeof(uint64_t); }
 
  private:
-  std::atomic<uint64_t> actions_ = 0;
+  std::atomic<uint64_t> newest_ = 0;
   const uint64_t mask_;
   const std::unique_ptr<std::atomic<uint64_t>[]> slots_;
   const uint64_t entries_;

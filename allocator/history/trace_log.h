@@ -1,4 +1,7 @@
-// What a running trace collects, in the raw form that is cheap to write. Thread-safe, and takes no lock.
+// What a running trace collects, in a raw form that is cheap to write. The trace layer makes an XSpace of it later.
+//
+// Allocations and frees are Actions, and all other events are trace entries. Both are plain words with no padding, so
+// that an EventRing can hold them. Adding to a log is thread-safe, and takes no lock.
 #ifndef BFC_ALLOCATOR_HISTORY_TRACE_LOG_H_
 #define BFC_ALLOCATOR_HISTORY_TRACE_LOG_H_
 
@@ -8,11 +11,12 @@
 #include <cstdint>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/history/event_ring.h"
 
 namespace bfc {
 
-// A clock of unknown rate. A trace measures the rate over its own length.
+// The cheapest clock there is. Its rate is unknown, so a trace compares it with real time at its start and its end.
 inline uint64_t Ticks() {
 #if defined(__x86_64__)
   return __builtin_ia32_rdtsc();
@@ -21,21 +25,26 @@ inline uint64_t Ticks() {
 #endif
 }
 
+// The kernel's id of this thread. Only a thread's first call is a system call.
 uint32_t ThreadId();
 
 // An allocation or a free. Its number in the ring is its action count.
 struct Action {
-  // In the low bits of `size_and_flags`, which a size leaves clear.
+  // Sizes are multiples of 256, which leaves the low byte of `size_and_flags` for these two flags and, in its other six
+  // bits, log2(alignment / 256).
   static constexpr uint64_t kFree = 1;
   static constexpr uint64_t kOnStream = 2;
-  static uint64_t AlignmentFlags(uint64_t alignment) { return std::countr_zero(alignment >> 8) << 2; }
+  static uint64_t AlignmentFlags(uint64_t alignment) {
+    ABSL_ASSERT(alignment >= 256 && std::has_single_bit(alignment));
+    return std::countr_zero(alignment >> 8) << 2;
+  }
 
   uint64_t ticks;
   uint64_t address;
   uint64_t size_and_flags;
-  uint64_t step;  // The block's.
-  uint64_t stream;
-  uint32_t padding;
+  uint64_t step;     // The step in which the block was allocated, even if this is its free.
+  uint64_t stream;   // The stream's handle, if on_stream().
+  uint32_t padding;  // The size less the requested size.
   uint32_t label;
   uint64_t thread;
 
@@ -45,7 +54,7 @@ struct Action {
   bool on_stream() const { return (size_and_flags & kOnStream) != 0; }
 };
 
-// Anything else that happens.
+// A trace entry: any event other than an allocation or a free. Each kind leaves the fields that it does not use at 0.
 struct Note {
   enum class Kind : uint32_t {
     kGrow,
@@ -54,15 +63,15 @@ struct Note {
     kWaitForStreams,
     kWaitForRoom,
     kReportFailure,
-    kFailure,  // `place` is the action count.
-    kRetired,  // Pending frees in the range at `place` are over.
+    kFailure,  // A request for `bytes` has failed. `place` is the action count at that moment.
+    kRetired,  // The pending frees in the `bytes` from the address `place` have been retired.
     kScopeBegin,
     kScopeEnd,
   };
 
   Kind kind;
   uint32_t thread;
-  uint64_t start;
+  uint64_t start;  // In Ticks, as is `end`. They are equal for an event that takes no time.
   uint64_t end;
   uint64_t bytes;
   uint64_t place;
@@ -77,15 +86,17 @@ struct Note {
   }
 };
 
-// A ring that takes notes while anyone listens. Once opened it stays, since a writer may be late.
+// A ring of trace entries, which is written only while some trace is listening. Its memory stays once it is open,
+// because a writer that saw is_on() may add its entry after the last listener has gone.
 class NoteLog {
  public:
+  // Must succeed before the first Listen. Returns false if the host has no memory.
   [[nodiscard]] bool Open(uint64_t entries) { return ring_.Open(entries); }
   void Listen() { ++listeners_; }
   void StopListening() { --listeners_; }
   bool is_on() const { return listeners_.load(std::memory_order_acquire) != 0; }
 
-  // Only after is_on() has been true.
+  // Call this only after is_on() has returned true, which shows that the ring is open.
   void Add(const Note& note) { ring_.Append(note); }
   const EventRing<Note>& ring() const { return ring_; }
 
@@ -94,7 +105,8 @@ class NoteLog {
   EventRing<Note> ring_;
 };
 
-// Notes a piece of slow work, from construction to destruction.
+// Logs a piece of slow work, which lasts from construction until End or destruction. It does nothing if the log is off
+// when the work begins. It belongs to one thread.
 class WorkSpan {
  public:
   WorkSpan(NoteLog& log, Note::Kind kind, uint64_t bytes) : log_(log.is_on() ? &log : nullptr) {
@@ -110,12 +122,14 @@ class WorkSpan {
     note.end = Ticks();
     std::exchange(log_, nullptr)->Add(note);
   }
+  // Logs nothing after all, as when there turned out to be no work.
   void Cancel() { log_ = nullptr; }
 
+  // The entry that will be logged. The caller may amend it until the end.
   Note note = {};
 
  private:
-  NoteLog* log_;
+  NoteLog* log_;  // Null if there is nothing left to log.
 };
 
 // Label scopes belong to no allocator, so all traces share one log of them. Null if the host has no memory.

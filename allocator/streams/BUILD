@@ -1,33 +1,21 @@
-load("//tools/build:rules.bzl", "bfc_library", "if_cuda")
+load("//allocator:layers.bzl", "layers_after")
+load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
 
-package(default_visibility = ["//:above_allocator"])
-
-bfc_library(
-    name = "cuda_timeline",
-    srcs = ["cuda_timeline.cc"],
-    hdrs = ["cuda_timeline.h"],
-    local_defines = if_cuda(["BFC_WITH_CUDA"]),
-    deps = [
-        "//allocator/base",
-        "//allocator/include:types",
-    ] + if_cuda(["//cuda"]),
-)
+package(default_visibility = layers_after("streams"))
 
 bfc_library(
     name = "streams",
-    srcs = [
-        "fence_manager.cc",
-        "stream_table.cc",
-    ],
-    hdrs = [
-        "fence_manager.h",
-        "simulated_timeline.h",
-        "stream_table.h",
-        "tracked_stream.h",
-    ],
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = HOT_COPTS,
     deps = [
         "//allocator/base",
         "//allocator/include:types",
+        "//allocator/state",
+        "@com_google_absl//absl/base:core_headers",
+        "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
     ],
 )

@@ -1,8 +1,10 @@
-// Places and reads the marks on sources. It is what calls the Timeline.
+// Records fences on tracked streams and finds out when they have passed. It owns the fence lock and the Timeline.
 //
-// Except for Identify, every method needs the fence lock, and none may run under the allocation
-// lock unless it says so. Holding the fence lock from a Record until its Mark keeps each source's
-// marks in the order of their timestamps.
+// A fence is first recorded, which calls the timeline, and then attached to its stream with the timestamp of a free,
+// which needs the allocation lock. Holding the fence lock across both steps keeps each stream's fences in the order
+// of their timestamps.
+//
+// Every method that may call the timeline must run without the allocation lock.
 #ifndef BFC_ALLOCATOR_STREAMS_FENCE_MANAGER_H_
 #define BFC_ALLOCATOR_STREAMS_FENCE_MANAGER_H_
 
@@ -10,8 +12,9 @@
 #include <memory>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/status/statusor.h"
-#include "allocator/base/spin_lock.h"
+#include "allocator/state/locks.h"
 #include "allocator/streams/tracked_stream.h"
 #include "bfc/timeline.h"
 
@@ -19,52 +22,66 @@ namespace bfc {
 
 class FenceManager {
  public:
+  // 0 stands for no fence.
   using Fence = Timeline::Fence;
 
   explicit FenceManager(std::shared_ptr<Timeline> timeline) : timeline_(std::move(timeline)) {}
 
-  SpinLock& lock() { return lock_; }
-  // Null for a backing that brought none.
+  SpinLock& lock() ABSL_LOCK_RETURNED(fence_lock) { return lock_; }
+  // Null for a custom backing that has no streams.
   Timeline* timeline() const { return timeline_.get(); }
 
-  absl::StatusOr<StreamKey> Identify(Stream stream) const;
+  absl::StatusOr<StreamKey> Identify(Stream stream) const ABSL_LOCKS_EXCLUDED(allocation_lock);
 
-  // A fence behind the stream's work so far, to be passed to Mark or Recycle.
-  absl::StatusOr<Fence> Record(Stream stream) {
+  // A fence behind the stream's work so far. The caller passes it to Attach or Recycle.
+  absl::StatusOr<Fence> Record(Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock)
+      ABSL_LOCKS_EXCLUDED(allocation_lock) {
     absl::StatusOr<Fence> fence = timeline_->Record(stream, cached_fence_);
     if (fence.ok()) cached_fence_ = 0;
     return fence;
   }
-  // The same, or 0 if a capture bars the stream, or if the handle names another one by now.
-  absl::StatusOr<Fence> RecordIfSame(const TrackedStream& source);
-  void Recycle(Fence fence) {
+  // The same, for a stream that the current call did not name. Gives 0 if a capture forbids the fence, or if the
+  // handle names another stream by now.
+  absl::StatusOr<Fence> TryRecord(const TrackedStream& tracked) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock)
+      ABSL_LOCKS_EXCLUDED(allocation_lock);
+  // Takes back a fence that is no longer needed, or 0. The next Record reuses it.
+  void Recycle(Fence fence) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock) ABSL_LOCKS_EXCLUDED(allocation_lock) {
     if (fence == 0) return;
     if (cached_fence_ != 0) timeline_->Discard(cached_fence_);
     cached_fence_ = fence;
   }
 
-  // Calls nothing. Returns a fence that the source no longer needs, or 0.
-  [[nodiscard]] static Fence Mark(TrackedStream& source, uint64_t timestamp, Fence fence) {
-    const size_t marks = source.marks.size();
-    // A counter gives the same fence until it moves.
-    if (marks > source.pinned_marks && (marks >= source.most_marks || source.marks.back().fence == fence)) {
-      return std::exchange(source.marks.back(), {timestamp, fence}).fence;
+  // Makes the fence stand for the stream's frees up to `timestamp`. If it replaces the stream's newest fence, that one
+  // is returned for Recycle; otherwise 0 is. Never calls the timeline, and never throws.
+  [[nodiscard]] static Fence Attach(TrackedStream& tracked, uint64_t timestamp, Fence fence)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock) {
+    const size_t count = tracked.fences.size();
+    // A CounterTimeline gives the same fence again until its counter moves.
+    if (count > tracked.awaited_fences && (count >= tracked.most_fences || tracked.fences.back().fence == fence)) {
+      return std::exchange(tracked.fences.back(), {timestamp, fence}).fence;
     }
-    source.marks.push_back({timestamp, fence});
+    ABSL_ASSERT(count < tracked.fences.capacity());
+    tracked.fences.push_back({timestamp, fence});
     return 0;
   }
 
-  // A fence behind the source's frees up to `timestamp`, recorded now if the source is kept. 0 if there is none.
-  absl::StatusOr<Fence> Cover(TrackedStream& source, uint64_t timestamp);
-  // Drops the marks that have passed, and returns the new value for `completed`.
-  absl::StatusOr<uint64_t> Advance(TrackedStream& source);
-  void DiscardMarks(TrackedStream& source);
-  void DiscardCachedFence();
+  // A fence behind the stream's frees up to `timestamp`. For a kept stream, one is recorded now if there is none yet.
+  // Gives 0 if there can be none. The stream keeps the fence.
+  absl::StatusOr<Fence> FenceBehind(TrackedStream& tracked, uint64_t timestamp)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  // Discards the stream's fences that have passed, and returns the new value for its completed().
+  absl::StatusOr<uint64_t> DiscardPassed(TrackedStream& tracked) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock)
+      ABSL_LOCKS_EXCLUDED(allocation_lock);
+
+  // These give fences back to the timeline, passed or not.
+  void DiscardAll(TrackedStream& tracked) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock)
+      ABSL_LOCKS_EXCLUDED(allocation_lock);
+  void DiscardCachedFence() ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock) ABSL_LOCKS_EXCLUDED(allocation_lock);
 
  private:
   const std::shared_ptr<Timeline> timeline_;
   SpinLock lock_;
-  Fence cached_fence_ = 0;
+  Fence cached_fence_ ABSL_GUARDED_BY(fence_lock) = 0;
 };
 
 }  // namespace bfc

@@ -4,6 +4,8 @@
 #include <bit>
 #include <utility>
 
+#include "absl/base/macros.h"
+
 namespace bfc {
 
 TrackedStream* StreamTable::FindInMap(StreamKey key) {
@@ -12,112 +14,120 @@ TrackedStream* StreamTable::FindInMap(StreamKey key) {
 }
 
 TrackedStream* StreamTable::FindKept(Stream stream) const {
-  for (const auto& source : sources_) {
-    if (source->kept && source->stream.handle == stream.handle) return source.get();
+  for (const auto& tracked : streams_) {
+    if (tracked->kept() && tracked->stream.handle == stream.handle) return tracked.get();
   }
   return nullptr;
 }
 
 TrackedStream& StreamTable::Add(StreamKey key, Stream stream, bool kept, std::unique_ptr<Capture> capture) {
-  auto source = std::make_unique<TrackedStream>(
-      TrackedStream{.key = key, .stream = stream, .capture = std::move(capture), .kept = kept});
-  source->marks.reserve(TrackedStream::kUsualMarks + 1);
-  StreamSet alone = {source.get()};
-  ReserveListId();
-  sources_.reserve(std::bit_ceil(sources_.size() + 1));
-  by_key_[key] = source.get();
-  source->list = TakeListId(std::move(alone));
-  return *sources_.emplace_back(std::move(source));
+  ABSL_ASSERT(!by_key_.contains(key));
+  // Everything that can throw comes before the first change that matters.
+  auto tracked = std::make_unique<TrackedStream>(key, stream, ReserveListId(), kept, std::move(capture));
+  StreamSet alone = {tracked.get()};
+  streams_.reserve(std::bit_ceil(streams_.size() + 1));
+  by_key_[key] = tracked.get();
+  TakeListId(std::move(alone));
+  return *streams_.emplace_back(std::move(tracked));
 }
 
-void StreamTable::Forget(TrackedStream& source) {
-  if (std::exchange(source.forgotten, true)) return;
-  source.kept = false;
-  by_key_.erase(source.key);
+void StreamTable::Forget(TrackedStream& tracked) {
+  // A later stream may have the key by now, and must keep it.
+  if (tracked.forgotten()) return;
+  tracked.Forget();
+  by_key_.erase(tracked.key);
   recent_ = nullptr;
 }
 
-void StreamTable::ReserveListId() {
-  if (!unused_ids_.empty()) return;
-  unused_ids_.reserve(std::bit_ceil(lists_.size()));
-  lists_.emplace_back();
-  unused_ids_.push_back(last_list());
+FreeListId StreamTable::ReserveListId() {
+  if (unused_ids_.empty()) {
+    unused_ids_.reserve(std::bit_ceil(lists_.size()));
+    lists_.emplace_back();
+    unused_ids_.push_back(last_list());
+  }
+  return unused_ids_.back();
 }
 
-uint32_t StreamTable::TakeListId(StreamSet sources) {
-  const uint32_t list = unused_ids_.back();
+void StreamTable::TakeListId(StreamSet streams) {
+  ABSL_ASSERT(!unused_ids_.empty());
+  lists_[unused_ids_.back()] = std::move(streams);
   unused_ids_.pop_back();
-  lists_[list] = std::move(sources);
-  return list;
 }
 
-void StreamTable::DropList(uint32_t list) {
+void StreamTable::DropList(FreeListId list) {
+  ABSL_ASSERT(list != kCommonList && unused_ids_.size() < unused_ids_.capacity());
   unused_ids_.push_back(list);
   lists_[list].clear();
 }
 
-uint32_t StreamTable::ListFor(StreamSet sources) {
-  if (sources.size() == 1) return sources.front()->list;
-  std::sort(sources.begin(), sources.end(),
-            [](const TrackedStream* a, const TrackedStream* b) { return a->list < b->list; });
-  if (const auto found = joint_lists_.find(sources); found != joint_lists_.end()) return found->second;
-  ReserveListId();
-  uint32_t& list = joint_lists_[sources];
-  for (TrackedStream* source : sources) ++source->users;
-  return list = TakeListId(std::move(sources));
+FreeListId StreamTable::ListFor(StreamSet streams) {
+  ABSL_ASSERT(!streams.empty());
+  if (streams.size() == 1) return streams.front()->list;
+  std::ranges::sort(streams, {}, &TrackedStream::list);
+  if (const auto found = joint_lists_.find(streams); found != joint_lists_.end()) return found->second;
+  const FreeListId list = ReserveListId();
+  joint_lists_[streams] = list;
+  for (TrackedStream* tracked : streams) ++tracked->references;
+  TakeListId(std::move(streams));
+  return list;
 }
 
-uint64_t StreamTable::Completed(uint32_t list) const {
+uint64_t StreamTable::Completed(FreeListId list) const {
   uint64_t completed = kForever;
-  for (const TrackedStream* source : lists_[list]) completed = std::min(completed, source->completed);
+  for (const TrackedStream* tracked : lists_[list]) completed = std::min(completed, tracked->completed());
   return completed;
 }
 
-bool StreamTable::WaitsForGraph(uint32_t list) const {
-  return std::any_of(lists_[list].begin(), lists_[list].end(), [](const TrackedStream* source) {
-    return source->capture != nullptr && source->completed != kForever;
+bool StreamTable::WaitsForGraph(FreeListId list) const {
+  return std::ranges::any_of(lists_[list], [](const TrackedStream* tracked) {
+    return tracked->capture != nullptr && tracked->completed() != kForever;
   });
 }
 
-StreamTable::Uses& StreamTable::AddUse(uint64_t address, TrackedStream& source) {
+StreamTable::Uses& StreamTable::AddUse(uint64_t address, TrackedStream& tracked) {
   auto found = uses_.find(address);
   if (found == uses_.end()) {
-    found = uses_.emplace(address, Uses{{&source}}).first;
-    ++source.users;
+    // In one step, so that an exception cannot leave an empty entry for a block that is not marked.
+    found = uses_.emplace(address, Uses{{&tracked}}).first;
+    ++tracked.references;
   }
   Uses& uses = found->second;
-  if (std::find(uses.sources.begin(), uses.sources.end(), &source) == uses.sources.end()) {
-    uses.sources.push_back(&source);
-    ++source.users;
+  if (std::ranges::find(uses.streams, &tracked) == uses.streams.end()) {
+    uses.streams.push_back(&tracked);
+    ++tracked.references;
   }
   return uses;
 }
 
 void StreamTable::DropUses(uint64_t address) {
   const auto found = uses_.find(address);
-  for (TrackedStream* source : found->second.sources) --source->users;
+  ABSL_ASSERT(found != uses_.end());
+  for (TrackedStream* tracked : found->second.streams) --tracked->references;
   uses_.erase(found);
 }
 
-std::vector<std::unique_ptr<TrackedStream>> StreamTable::Prune(absl::FunctionRef<bool(uint32_t)> is_empty) {
+std::vector<std::unique_ptr<TrackedStream>> StreamTable::Prune(absl::FunctionRef<bool(FreeListId)> is_empty) {
   std::vector<std::unique_ptr<TrackedStream>> dropped;
-  dropped.reserve(sources_.size());
-  std::erase_if(joint_lists_, [&](const auto& joint) {
-    if (!is_empty(joint.second)) return false;
-    for (TrackedStream* source : joint.first) --source->users;
-    DropList(joint.second);
-    return true;
-  });
-
-  for (std::unique_ptr<TrackedStream>& source : sources_) {
-    const bool over = source->completed >= (source->capture != nullptr ? kForever : source->last_free);
-    if (source->kept || source->users != 0 || !over || !is_empty(source->list)) continue;
-    Forget(*source);
-    DropList(source->list);
-    dropped.push_back(std::move(source));
+  dropped.reserve(streams_.size());
+  for (auto joint = joint_lists_.begin(); joint != joint_lists_.end();) {
+    if (!is_empty(joint->second)) {
+      ++joint;
+      continue;
+    }
+    for (TrackedStream* tracked : joint->first) --tracked->references;
+    DropList(joint->second);
+    joint = joint_lists_.erase(joint);
   }
-  std::erase(sources_, nullptr);
-  crowded_at_ = 2 * lists_in_use() + kListsBeforePrune;
+
+  for (std::unique_ptr<TrackedStream>& tracked : streams_) {
+    const bool is_over = tracked->completed() >= (tracked->capture != nullptr ? kForever : tracked->last_free);
+    if (tracked->kept() || tracked->references != 0 || !is_over || !is_empty(tracked->list)) continue;
+    Forget(*tracked);
+    DropList(tracked->list);
+    dropped.push_back(std::move(tracked));
+  }
+  std::erase(streams_, nullptr);
+  prune_above_ = 2 * lists_in_use() + kListsBeforePrune;
   return dropped;
 }
 

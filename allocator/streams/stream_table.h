@@ -1,8 +1,10 @@
-// The sources that a pool knows, the lists in which their frees wait, and the blocks that they share.
+// The streams that a pool is tracking, the free lists in which their frees wait, and the live blocks that they share.
 //
-// A list stands for a set of sources, and its frees are over when all of them have caught up. PendingLists
-// count from 1. Calls no driver. Guarded by the allocation lock; Prune needs the fence lock too, so
-// a holder of either may keep a TrackedStream pointer. A call that throws has changed nothing.
+// Each pending free list stands for a set of streams, and its frees are over when all of those have caught up. Every
+// stream has a list of its own. A set of two or more gets a joint list when a block that they all use is freed.
+//
+// The allocation lock guards it. Removing a stream needs the fence lock too, so a holder of either lock may keep a
+// pointer to a TrackedStream. It calls no driver, and a call that throws has changed nothing.
 #ifndef BFC_ALLOCATOR_STREAMS_STREAM_TABLE_H_
 #define BFC_ALLOCATOR_STREAMS_STREAM_TABLE_H_
 
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "allocator/state/locks.h"
 #include "allocator/streams/tracked_stream.h"
 
 namespace bfc {
@@ -21,55 +24,73 @@ using StreamSet = std::vector<TrackedStream*>;
 
 class StreamTable {
  public:
-  // The streams, other than the one that frees it, that a live block is used on.
-  struct Uses {
-    StreamSet sources;
-    uint64_t born_in_capture = 0;
-  };
-
-  TrackedStream* Find(StreamKey key) { return recent_ != nullptr && recent_->key == key ? recent_ : FindInMap(key); }
+  // Null if the stream is not tracked.
+  TrackedStream* Find(StreamKey key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return recent_ != nullptr && recent_->key == key ? recent_ : FindInMap(key);
+  }
   // The kept stream with this handle, for when the stream cannot be asked for its id.
-  TrackedStream* FindKept(Stream stream) const;
-  TrackedStream& Add(StreamKey key, Stream stream, bool kept, std::unique_ptr<Capture> capture);
-  // Find no longer gives the source, which lives on until its frees are over.
-  void Forget(TrackedStream& source);
-  const std::vector<std::unique_ptr<TrackedStream>>& sources() const { return sources_; }
+  TrackedStream* FindKept(Stream stream) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  TrackedStream& Add(StreamKey key, Stream stream, bool kept, std::unique_ptr<Capture> capture)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  // Find no longer gives the stream, but it stays in the table until its frees are over.
+  void Forget(TrackedStream& tracked) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock, allocation_lock);
+  // New ones come last.
+  const std::vector<std::unique_ptr<TrackedStream>>& streams() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return streams_;
+  }
 
-  uint32_t ListFor(StreamSet sources);
-  uint32_t last_list() const { return lists_.size() - 1; }
-  // Empty for a list that is not in use.
-  const StreamSet& SourcesOf(uint32_t list) const { return lists_[list]; }
+  // The list for frees that wait for exactly these streams, of which there is at least one.
+  FreeListId ListFor(StreamSet streams) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  // No call adds more than one list to this.
+  FreeListId last_list() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return lists_.size() - 1; }
+  // Empty for the common list, and for one that is not in use.
+  const StreamSet& StreamsOf(FreeListId list) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return lists_[list];
+  }
   // The list's frees up to this timestamp are over.
-  uint64_t Completed(uint32_t list) const;
-  bool WaitsForGraph(uint32_t list) const;
+  uint64_t Completed(FreeListId list) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  bool WaitsForGraph(FreeListId list) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
 
-  Uses& AddUse(uint64_t address, TrackedStream& source);
-  const Uses& UsesOf(uint64_t address) const { return uses_.at(address); }
-  void DropUses(uint64_t address);
+  // The streams that use a live block, besides the one that will free it. Only a block that the heap has marked as
+  // multi-stream has an entry.
+  struct Uses {
+    StreamSet streams;
+    uint64_t allocated_in_capture = 0;  // The capture's id, or 0.
+  };
+  Uses& AddUse(uint64_t address, TrackedStream& tracked) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  const Uses& UsesOf(uint64_t address) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return uses_.at(address);
+  }
+  void DropUses(uint64_t address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
 
-  // Drops the lists and sources that nothing needs, and returns the sources.
-  std::vector<std::unique_ptr<TrackedStream>> Prune(absl::FunctionRef<bool(uint32_t list)> is_empty);
-  // So much has been added since the last Prune that another is due.
-  bool is_crowded() const { return lists_in_use() > crowded_at_; }
-  size_t lists_in_use() const { return lists_.size() - unused_ids_.size(); }
+  // Removes the lists and streams that nothing needs any more. It returns the streams, since their fences must be
+  // discarded outside the allocation lock.
+  std::vector<std::unique_ptr<TrackedStream>> Prune(absl::FunctionRef<bool(FreeListId)> is_empty)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock, allocation_lock);
+  // The table has doubled since the last Prune.
+  bool needs_pruning() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return lists_in_use() > prune_above_; }
+  size_t lists_in_use() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return lists_.size() - unused_ids_.size();
+  }
 
  private:
   static constexpr size_t kListsBeforePrune = 32;
 
-  TrackedStream* FindInMap(StreamKey key);
-  // Makes sure that TakeListId, and any number of DropLanes, cannot throw.
-  void ReserveListId();
-  uint32_t TakeListId(StreamSet sources);
-  void DropList(uint32_t list);
+  TrackedStream* FindInMap(StreamKey key) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  // Returns the id that TakeListId will use. After this, neither that nor any number of DropList calls can throw.
+  FreeListId ReserveListId() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  void TakeListId(StreamSet streams) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  void DropList(FreeListId list) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
 
-  TrackedStream* recent_ = nullptr;
-  std::unordered_map<StreamKey, TrackedStream*, StreamKey::Hash> by_key_;
-  std::vector<std::unique_ptr<TrackedStream>> sources_;
-  std::vector<StreamSet> lists_ = {{}};
-  std::vector<uint32_t> unused_ids_;
-  std::map<StreamSet, uint32_t> joint_lists_;
-  std::unordered_map<uint64_t, Uses> uses_;
-  size_t crowded_at_ = kListsBeforePrune;
+  TrackedStream* recent_ ABSL_GUARDED_BY(allocation_lock) =
+      nullptr;  // What Find gave last, since most calls name the same stream again.
+  std::unordered_map<StreamKey, TrackedStream*, StreamKey::Hash> by_key_ ABSL_GUARDED_BY(allocation_lock);
+  std::vector<std::unique_ptr<TrackedStream>> streams_ ABSL_GUARDED_BY(allocation_lock);
+  std::vector<StreamSet> lists_ ABSL_GUARDED_BY(allocation_lock) = {{}};  // By id. The first is the common list.
+  std::vector<FreeListId> unused_ids_ ABSL_GUARDED_BY(allocation_lock);
+  std::map<StreamSet, FreeListId> joint_lists_ ABSL_GUARDED_BY(allocation_lock);
+  std::unordered_map<uint64_t, Uses> uses_ ABSL_GUARDED_BY(allocation_lock);  // By the block's address.
+  size_t prune_above_ ABSL_GUARDED_BY(allocation_lock) = kListsBeforePrune;
 };
 
 }  // namespace bfc

@@ -1,63 +1,80 @@
-// A TrackedStream is something that a free can wait for: a stream, or a stream's part in a captured graph.
+// What a pool knows about one stream whose work its frees may have to wait for.
 //
-// Frees are dated by the allocator's action count. A mark on a source is a fence behind all of that
-// source's frees up to its timestamp, and a free is over once `completed` has reached its timestamp.
+// A stream's part in a graph capture is tracked as a stream of its own, whose work is over only when the graph is gone.
+//
+// Every free has a timestamp. A fence on the stream stands behind all of that stream's frees up to the fence's own
+// timestamp. When the fence passes, completed() rises to that timestamp, and those frees are over.
+//
+// Two locks guard the fields, as each one says.
 #ifndef BFC_ALLOCATOR_STREAMS_TRACKED_STREAM_H_
 #define BFC_ALLOCATOR_STREAMS_TRACKED_STREAM_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 #include <vector>
 
+#include "allocator/state/accounting.h"
+#include "allocator/state/locks.h"
+#include "allocator/state/request.h"
 #include "bfc/timeline.h"
 
 namespace bfc {
 
-inline constexpr uint64_t kForever = UINT64_MAX;
-
-// Unlike a handle, never names two streams.
-struct StreamKey {
-  uint64_t capture = 0;  // 0 outside a capture.
-  uint64_t id = 0;
-
-  friend bool operator==(const StreamKey&, const StreamKey&) = default;
-
-  struct Hash {
-    size_t operator()(const StreamKey& key) const noexcept { return key.capture * 0x9e3779b97f4a7c15 + key.id; }
-  };
-};
-
-struct TrackedStream {
-  struct Mark {
+class TrackedStream {
+ public:
+  struct RecordedFence {
     uint64_t timestamp = 0;
     Timeline::Fence fence = 0;
   };
 
-  // Marks are read only on a miss. Between misses, the newest moves forward rather than pile up.
-  // One more can follow these while they are pinned. There is always room, so marking never throws.
-  static constexpr size_t kUsualMarks = 32;
+  // Fences are read only now and then. So that they do not pile up in between, the newest is replaced once there
+  // are this many.
+  static constexpr size_t kUsualFences = 32;
 
-  // Set once.
-  StreamKey key;
-  Stream stream;
-  std::unique_ptr<Capture> capture;
-  uint32_t list = 0;  // For frees that wait for this source alone.
+  TrackedStream(StreamKey key, Stream stream, FreeListId list, bool kept, std::unique_ptr<Capture> capture)
+      : key(key), stream(stream), list(list), capture(std::move(capture)), kept_(kept) {
+    fences.reserve(kUsualFences + 1);
+  }
 
-  // Written under both the fence lock and the allocation lock; read under either.
-  bool kept = false;       // The handle stays valid, so a fence can wait until someone needs it.
-  bool forgotten = false;  // The handle may be dead. The last mark, if any, is dated kForever.
-  uint64_t completed = 0;
+  const StreamKey key;
+  const Stream stream;
+  const FreeListId list;             // For the frees that wait for this stream alone.
+  std::unique_ptr<Capture> capture;  // Null outside a capture. It changes only when the pool is destroyed.
 
-  // Under the allocation lock.
-  uint64_t last_free = 0;
-  uint32_t users = 0;  // Live blocks and joint lists that name this source.
+  // The next three are written under both locks, and so may be read under either.
 
-  // Under the fence lock.
-  std::vector<Mark> marks;  // Oldest first.
-  size_t most_marks = kUsualMarks;
-  size_t pinned_marks = 0;  // The host is blocked on one of the first so many.
-  bool capture_ended = false;
+  // The handle stays valid, so a fence need not be recorded until someone wants the memory.
+  bool kept() const { return kept_; }
+  void Keep() ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock, allocation_lock) { kept_ = true; }
+  // The handle may have been destroyed. The last fence, if there is one, has the timestamp kForever.
+  bool forgotten() const { return forgotten_; }
+  void Forget() ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock, allocation_lock) {
+    kept_ = false;
+    forgotten_ = true;
+  }
+  // The stream's frees up to this timestamp are over.
+  uint64_t completed() const { return completed_; }
+  void set_completed(uint64_t timestamp) ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock, allocation_lock) {
+    completed_ = timestamp;
+  }
+
+  uint64_t last_free ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint32_t references ABSL_GUARDED_BY(allocation_lock) =
+      0;  // From live blocks that it uses, and from free lists that it shares with others.
+
+  // Oldest first. There is always capacity for FenceManager::Attach to add one, so that a free never throws there.
+  std::vector<RecordedFence> fences ABSL_GUARDED_BY(fence_lock);
+  size_t most_fences ABSL_GUARDED_BY(fence_lock) = kUsualFences;
+  size_t awaited_fences ABSL_GUARDED_BY(fence_lock) =
+      0;  // The host is blocked on one of the first so many, which must not be replaced.
+  bool capture_ended ABSL_GUARDED_BY(fence_lock) = false;
+
+ private:
+  bool kept_;
+  bool forgotten_ = false;
+  uint64_t completed_ = 0;
 };
 
 }  // namespace bfc

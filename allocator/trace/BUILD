@@ -1,6 +1,7 @@
+load("//allocator:layers.bzl", "layers_after")
 load("//tools/build:rules.bzl", "bfc_library")
 
-package(default_visibility = ["//:above_allocator"])
+package(default_visibility = layers_after("trace") + ["//tools/cli:__subpackages__"])
 
 bfc_library(
     name = "xspace_reader",

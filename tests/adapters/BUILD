@@ -23,7 +23,7 @@ bfc_test(
 EXPORTS = [
     "//:libbfc.so",
     "//:libbfc_cxx.so.0",
-    "//allocator/adapters:libbfc.symbols",
+    "//allocator/api:libbfc.symbols",
 ]
 
 sh_test(

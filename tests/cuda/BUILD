@@ -54,8 +54,7 @@ bfc_library(
     deps = [
         ":gpu",
         "//:bfc",
-        "//allocator/backing:cuda_backing",
-        "//allocator/streams:cuda_timeline",
+        "//allocator/platform/cuda",
         "//tests/platform:backing_suite",
         "@com_google_googletest//:gtest",
     ],

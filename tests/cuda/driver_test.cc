@@ -5,8 +5,8 @@
 
 #include <set>
 
-#include "allocator/backing/cuda_backing.h"
-#include "allocator/streams/cuda_timeline.h"
+#include "allocator/platform/cuda/cuda_backing.h"
+#include "allocator/platform/cuda/cuda_timeline.h"
 #include "cuda/memory.h"
 #include "tests/cuda/gpu_test.h"
 #include "tests/cuda/misuse.h"

@@ -1,8 +1,8 @@
 // The CUDA backings and timeline by themselves, with no pool above them.
 #include <set>
 
-#include "allocator/backing/cuda_backing.h"
-#include "allocator/streams/cuda_timeline.h"
+#include "allocator/platform/cuda/cuda_backing.h"
+#include "allocator/platform/cuda/cuda_timeline.h"
 #include "tests/cuda/gpu_test.h"
 
 namespace bfc::gpu {

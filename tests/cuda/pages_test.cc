@@ -1,6 +1,6 @@
 // The CUDA backing's pages on the drivers that are met in practice: those that refuse a kind of page
 // or understate their free memory, and those under a library that exports the handles.
-#include "allocator/backing/cuda_backing.h"
+#include "allocator/platform/cuda/cuda_backing.h"
 #include "bfc/allocator.h"
 #include "tests/cuda/gpu_test.h"
 

@@ -86,10 +86,10 @@ template <uint64_t kEntries, uint64_t kBefore, uint64_t kDuring>
 void ReadSnapshots() {
   SnapshotRing ring(kEntries);
   const auto record = [&](uint64_t first, uint64_t count) {
-    for (uint64_t action = first; action < first + count; ++action) ring.Record(ring.next_action(), 100 * action);
+    for (uint64_t action = first; action < first + count; ++action) ring.Record(action, 100 * action);
   };
   const auto read = [&] {
-    const uint64_t last = ring.actions();
+    const uint64_t last = ring.newest();
     const History history = ring.Read(last);
     uint64_t action = history.overwritten;
     for (const Snapshot& snapshot : history.snapshots) {

@@ -1,0 +1,126 @@
+load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
+
+package(default_visibility = ["//:__pkg__"])
+
+exports_files(["libbfc.lds"])
+
+exports_files(
+    ["libbfc.symbols"],
+    visibility = ["//tests/adapters:__pkg__"],
+)
+
+bfc_library(
+    name = "default_pool",
+    srcs = ["default_pool.cc"],
+    hdrs = ["default_pool.h"],
+    deps = [
+        "//allocator/base",
+        "//allocator/include:types",
+        "//allocator/options",
+        "//allocator/pool",
+        "@com_google_absl//absl/cleanup",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+    ],
+)
+
+bfc_library(
+    name = "serialized",
+    hdrs = ["serialized.h"],
+    deps = [
+        "//allocator/include:types",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status",
+    ],
+)
+
+# BfcAllocator, less the methods that take or give a message, so that libbfc.so needs no protobuf.
+bfc_library(
+    name = "without_messages",
+    srcs = ["allocator.cc"],
+    copts = HOT_COPTS,
+    local_defines = ["BFC_INTERNAL_NO_PROTOBUF"],
+    deps = [
+        ":default_pool",
+        ":serialized",
+        "//allocator/base",
+        "//allocator/dump",
+        "//allocator/include:without_messages",
+        "//allocator/options",
+        "//allocator/platform",
+        "//allocator/pool",
+    ],
+)
+
+bfc_library(
+    name = "allocator",
+    srcs = ["messages.cc"],
+    deps = [
+        ":serialized",
+        ":without_messages",
+        "//allocator/include:allocator",
+    ],
+)
+
+bfc_library(
+    name = "c_abi",
+    srcs = [
+        "c_abi.cc",
+        "c_hooks.cc",
+        "c_hooks.h",
+        "c_structs.h",
+        "c_thread_state.cc",
+    ],
+    hdrs = ["c_errors.h"],
+    copts = HOT_COPTS,
+    deps = [
+        ":default_pool",
+        "//allocator/base",
+        "//allocator/include:c",
+        "//allocator/include:types",
+        "//allocator/pool",
+        "@com_google_absl//absl/base:core_headers",
+        "@com_google_absl//absl/status",
+    ],
+    alwayslink = True,
+)
+
+bfc_library(
+    name = "cxx_bridge",
+    hdrs = ["cxx_bridge.h"],
+    deps = [
+        ":serialized",
+        "//allocator/include:c",
+        "//allocator/include:without_messages",
+        "@com_google_absl//absl/base:config",
+    ],
+)
+
+bfc_library(
+    name = "cxx_bridge_table",
+    srcs = ["cxx_bridge_table.cc"],
+    local_defines = ["BFC_INTERNAL_NO_PROTOBUF"],
+    deps = [
+        ":cxx_bridge",
+        ":default_pool",
+        ":without_messages",
+        "//allocator/pool",
+    ],
+    alwayslink = True,
+)
+
+bfc_library(
+    name = "cxx_bridge_calls",
+    srcs = [
+        "cxx_bridge_calls.cc",
+        "cxx_old_symbols.cc",
+        "messages.cc",
+    ],
+    deps = [
+        ":cxx_bridge",
+        "//allocator/include:allocator",
+    ],
+    alwayslink = True,
+)

@@ -1,0 +1,78 @@
+// Turns a failed request into a message, a line on standard error and a dump.
+//
+// A program that catches failures may cause thousands in a row, so the cost of each has to stay small: dumps and log
+// lines are limited by the options, and the list of owners is reused while it is fresh. If the host has no memory
+// either, the report says less. It never throws.
+//
+// Thread-safe. Callers hold none of the pool's locks.
+#ifndef BFC_ALLOCATOR_DIAGNOSTICS_FAILURE_REPORTER_H_
+#define BFC_ALLOCATOR_DIAGNOSTICS_FAILURE_REPORTER_H_
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "allocator/base/atomic_file.h"
+#include "allocator/base/mutex.h"
+#include "allocator/diagnostics/pool_view.h"
+#include "allocator/dump/memory_map.h"
+#include "allocator/dump/usage.h"
+#include "bfc/hooks.h"
+
+namespace bfc {
+
+class FailureReporter {
+ public:
+  // Whose the memory is. Working that out takes a look at every chunk.
+  struct OwnerSummary {
+    std::vector<OwnerUsage> owners;
+    std::vector<PagePin> pins;
+    uint64_t action_count = 0;
+    std::chrono::steady_clock::time_point taken;
+  };
+
+  // The pool as it was just after a failure.
+  struct Snapshot {
+    MapHeader header;
+    Usage usage;
+    bool has_usage = false;                      // False if the host had no memory even for that.
+    std::shared_ptr<const OwnerSummary> owners;  // Null if the host had no memory for it.
+    std::optional<MemoryMap> map;                // Empty until it is needed, if `owners` is an earlier failure's.
+  };
+
+  explicit FailureReporter(const PoolView& pool) : pool_(pool) {}
+
+  // Only looks. The caller may find from the result that room has appeared, and try again rather than report.
+  Snapshot TakeSnapshot(FailedRequest request, Owner owner) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  // Dumps and logs, as far as the options allow. The result's dump_to refers to `snapshot`, and must not outlive it.
+  // Its verdict is kUnknown if the host had no memory for a message.
+  OutOfMemory Report(Snapshot& snapshot) ABSL_LOCKS_EXCLUDED(allocation_lock);
+
+  // For the fork handlers.
+  Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
+
+ private:
+  bool WantsDump() const;
+  void SummarizeOwners(Snapshot& snapshot);
+  const MemoryMap& MapOf(Snapshot& snapshot) const;
+  absl::Status Write(Snapshot& snapshot, const std::string& path, FileAccess access) const;
+  // Returns the message's last line, and sets `path` if a dump was written.
+  std::string Dump(Snapshot& snapshot, std::string& path);
+  void Log(std::string_view message);
+
+  const PoolView pool_;
+  std::atomic<uint64_t> dumps_ = 0;
+  std::atomic<uint64_t> logs_ = 0;
+  Mutex mutex_;  // No other lock is taken while it is held.
+  std::shared_ptr<const OwnerSummary> recent_owners_ ABSL_GUARDED_BY(mutex_);
+  std::string last_dump_ ABSL_GUARDED_BY(mutex_);
+};
+
+}  // namespace bfc
+
+#endif  // BFC_ALLOCATOR_DIAGNOSTICS_FAILURE_REPORTER_H_

@@ -1,0 +1,19 @@
+load("//tools/build:rules.bzl", "bfc_library")
+
+# Later layers see only the Platform interface.
+package(default_visibility = [
+    "//allocator/platform:__subpackages__",
+    "//tests:__subpackages__",
+])
+
+bfc_library(
+    name = "simulated",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    deps = [
+        "//allocator/base",
+        "//allocator/include:types",
+        "//allocator/platform:interface",
+        "@com_google_absl//absl/strings",
+    ],
+)

@@ -1,0 +1,30 @@
+load("//allocator:layers.bzl", "layers_after")
+load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
+
+package(default_visibility = layers_after("pool"))
+
+bfc_library(
+    name = "pool",
+    srcs = glob(["*.cc"]),
+    hdrs = glob(["*.h"]),
+    copts = HOT_COPTS,
+    deps = [
+        "//allocator/base",
+        "//allocator/diagnostics",
+        "//allocator/dump",
+        "//allocator/growth",
+        "//allocator/history",
+        "//allocator/include:types",
+        "//allocator/options",
+        "//allocator/platform",
+        "//allocator/platform:interface",
+        "//allocator/state",
+        "//allocator/streams",
+        "//allocator/trace:recording",
+        "@com_google_absl//absl/base:core_headers",
+        "@com_google_absl//absl/cleanup",
+        "@com_google_absl//absl/functional:function_ref",
+        "@com_google_absl//absl/status:statusor",
+        "@com_google_absl//absl/strings",
+    ],
+)

@@ -1,0 +1,180 @@
+// The allocator behind BfcAllocator and the C ABI. It owns one of each layer's parts, and routes every call to them.
+//
+// An allocation or a free has up to three tries. The first two are the fast path. They report no errors, and leave
+// the blocks as they are unless they succeed.
+//  1. TryAllocateInline and TryFreeInline (pool_inline.h) do the commonest case: no stream or stream 0, no label, a
+//     lock that is free. They make no call that they can avoid, so they need few registers.
+//  2. TryAllocate and TryFree (pool_fast_path.cc) add labels, tracing, waiting for the lock, and any stream.
+//  3. Allocate and Free (pool_full_path.cc) do everything, and report errors. If no hole serves as it is, an allocation
+//     becomes a miss (miss.h), and if that finds no room the pool is under pressure (pool_pressure.cc).
+// Whichever of them serves a request, it gets the same place. docs/walkthrough.md follows one through.
+//
+// Thread-safe. state/locks.h gives the order of the locks; callers hold none of them.
+#ifndef BFC_ALLOCATOR_POOL_POOL_H_
+#define BFC_ALLOCATOR_POOL_POOL_H_
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "absl/base/attributes.h"
+#include "absl/status/statusor.h"
+#include "allocator/base/event_count.h"
+#include "allocator/base/fork_guard.h"
+#include "allocator/diagnostics/debugger.h"
+#include "allocator/diagnostics/failure_reporter.h"
+#include "allocator/diagnostics/pool_view.h"
+#include "allocator/diagnostics/tracer.h"
+#include "allocator/growth/budget.h"
+#include "allocator/growth/grower.h"
+#include "allocator/pool/label_sources.h"
+#include "allocator/pool/region_notifier.h"
+#include "allocator/pool/setup.h"
+#include "allocator/state/pool_state.h"
+#include "allocator/streams/stream_order.h"
+#include "bfc/hooks.h"
+
+namespace bfc {
+
+// The arguments of an allocation as the program gave them, before any check.
+struct AllocateArgs {
+  uint64_t bytes = 0;
+  uint64_t alignment = 0;
+  bool may_fail = false;
+  const void* caller = nullptr;  // The return address at which a sampled call stack starts.
+  std::optional<Stream> stream;
+  bool upper = false;       // For the upper end of a two-ended pool.
+  bool has_missed = false;  // TryAllocate has searched the holes already.
+};
+
+class Pool {
+ public:
+  static absl::StatusOr<std::unique_ptr<Pool>> Create(const Options& options, Hooks hooks);
+  ~Pool();
+
+  // The fast path. Null or false means that the caller must go on to the next try.
+  inline void* TryAllocateInline(uint64_t bytes, uint64_t alignment);
+  inline void* TryAllocateInline(uint64_t bytes, uint64_t alignment, Stream stream);
+  inline bool TryFreeInline(void* block);
+  inline bool TryFreeInline(void* block, Stream stream);
+
+  void* TryAllocate(uint64_t bytes, uint64_t alignment);
+  // Sets `has_missed` if it has searched the holes in vain. Pass that on to Allocate, which then does not search again.
+  void* TryAllocate(uint64_t bytes, uint64_t alignment, Stream stream, bool& has_missed);
+  bool TryFree(void* block);
+  bool TryFree(void* block, Stream stream);
+
+  // The full path, and the other operations. bfc/allocator.h says what each does. Any of them may throw
+  // std::bad_alloc, or what a callback throws, and the pool is still usable afterwards.
+  absl::StatusOr<void*> Allocate(const AllocateArgs& args);
+  absl::Status Free(void* block, std::optional<Stream> stream = std::nullopt);
+
+  absl::Status RecordStream(const void* block, Stream stream);
+  absl::Status KeepStream(Stream stream);
+  absl::Status ForgetStream(Stream stream);
+
+  struct BlockInfo {
+    uint64_t requested_size = 0;
+    uint64_t allocated_size = 0;
+    uint64_t id = 0;
+  };
+  absl::StatusOr<BlockInfo> Describe(const void* block) const;
+
+  Stats GetStats() const;
+  void ClearStats();
+  History GetHistory() const;
+  MemoryMap GetMemoryMap() const;
+  absl::Status DumpMemoryMap(const std::string& path) const;
+  absl::Status Validate();
+
+  absl::StatusOr<uint64_t> Trim();
+  absl::Status PinPages(const void* block);
+  absl::Status UnpinPages(const void* block);
+  absl::Status GrantPeerAccess(int device);
+
+  absl::Status StartTrace(const TraceSettings& settings) { return tracer_->Start(settings); }
+  absl::Status StopTrace(absl::FunctionRef<absl::Status(const std::string&)> deliver) { return tracer_->Stop(deliver); }
+  absl::Status StopTrace(const std::string& file_or_folder);
+
+  const Config& config() const { return setup_.config; }
+
+ private:
+  Pool(PoolSetup setup, Hooks hooks);
+
+  PoolView view() const { return {setup_.config, state_, streams_.table(), *setup_.backing}; }
+  bool lost_memory_in_fork() const { return state_.gate().lost_memory_in_fork(); }
+
+  // In pool_inline.h: what the two forms of the fast path share.
+  inline bool IsFastRequest(uint64_t bytes, uint64_t alignment) const;
+  template <FastPath kForm>
+  inline void* TryTakeCommon(uint64_t bytes, Owner owner) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  template <FastPath kForm>
+  inline void* TryTakeMerged(uint64_t bytes, Owner owner, Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  template <FastPath kForm>
+  inline void* TakeFit(const Heap::Fit& fit, uint64_t bytes, Owner owner, std::optional<Stream> stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  template <FastPath kForm>
+  inline bool TryFreeToCommon(uint64_t address) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  template <FastPath kForm>
+  inline bool TryFreeAndMerge(uint64_t address, Stream stream) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+
+  // In pool_fast_path.cc.
+  Place FindReadyPlace(const TrackedStream* own, BlockSpec spec) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  void* TakeReadyPlace(const Request& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  inline bool TryIdentify(Stream stream, uint64_t& id) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  inline bool TryFreeOnStream(Stream stream, uint64_t id, uint64_t address, FenceManager::Fence* fence)
+      ABSL_LOCKS_EXCLUDED(allocation_lock);
+
+  // In pool_full_path.cc.
+  absl::StatusOr<void*> TakeOrMiss(const Request& request) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  absl::Status FreeWithChecks(void* block, std::optional<Stream> stream) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  absl::Status FreeWithoutChecks(void* block, std::optional<Stream> stream) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  absl::Status FreeWithNoStream(uint64_t address) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  absl::Status FreeBehindStreams(uint64_t address, std::optional<Stream> stream, StreamKey key)
+      ABSL_LOCKS_EXCLUDED(fence_lock, allocation_lock);
+  void AfterFree() ABSL_LOCKS_EXCLUDED(fence_lock, allocation_lock);
+  absl::Status ExplainNotLive(const char* verb, uint64_t address) const ABSL_LOCKS_EXCLUDED(allocation_lock);
+
+  // In pool_pressure.cc.
+  absl::StatusOr<void*> AllocateAfterMiss(const Request& request) ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
+  absl::StatusOr<void*> ResolveMiss(const Request& request, FailedRequest& failure)
+      ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
+  absl::Status ReportFailure(const Request& request, FailureReporter::Snapshot& snapshot, WorkSpan& span)
+      ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
+  void CountFailure() ABSL_LOCKS_EXCLUDED(allocation_lock);
+  void TraceFailure(const Request& request, Verdict verdict, uint64_t action_count)
+      ABSL_LOCKS_EXCLUDED(allocation_lock);
+
+  // In pool_lifetime.cc.
+  absl::Status Start();
+  void ReportLeaks() const;
+  void PrepareFork();
+  void FinishFork(bool in_child);
+
+  // Runs `work` under the growth lock. Then, with no lock held, tells the program's callbacks of the memory that was
+  // gained or released.
+  void WithGrowthLock(absl::FunctionRef<void()> work) ABSL_LOCKS_EXCLUDED(growth_lock, fence_lock, allocation_lock);
+
+  PoolState state_;
+  StreamOrder streams_;
+  // The id of the stream whose last free needed a fence. It is only a hint, which lets the next free on that stream
+  // record its fence without first taking the allocation lock to ask whether it needs one.
+  std::atomic<uint64_t> fenced_stream_ = kForever;
+  const PoolSetup setup_;
+  const Hooks hooks_;
+  Budget budget_;
+  std::unique_ptr<Grower> grower_;  // Null only if Create is failing.
+  EventCount frees_;                // Wakes the requests that are waiting for room.
+  RegionNotifier notifier_;
+  FailureReporter reporter_;
+  std::optional<Debugger> debugger_;
+  std::optional<Tracer> tracer_;
+  const LabelSources label_sources_{state_};
+  std::optional<ForkGuard> fork_guard_;
+};
+
+}  // namespace bfc
+
+#endif  // BFC_ALLOCATOR_POOL_POOL_H_

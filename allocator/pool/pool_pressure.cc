@@ -1,0 +1,213 @@
+// What a pool does between a miss and a failure. If a miss finds no room, the pool asks the program's pressure callback
+// to free something, then waits for other threads' frees if the option retry allows, and only then reports.
+#include <algorithm>
+#include <bit>
+#include <chrono>
+#include <new>
+#include <string>
+#include <utility>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "allocator/base/host_memory.h"
+#include "allocator/base/text.h"
+#include "allocator/dump/diagnosis.h"
+#include "allocator/pool/miss.h"
+#include "allocator/pool/pool.h"
+
+namespace bfc {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// The pools whose callbacks this thread is inside, innermost first. Such a pool calls none of its callbacks again, so
+// one that allocates cannot recurse without end, even by way of another pool's.
+struct CallbackFrame {
+  const Pool* pool;
+  const CallbackFrame* outer;
+};
+thread_local const CallbackFrame* innermost_callback = nullptr;
+
+bool IsInCallback(const Pool* pool) {
+  const CallbackFrame* frame = innermost_callback;
+  while (frame != nullptr && frame->pool != pool) frame = frame->outer;
+  return frame != nullptr;
+}
+
+template <typename Callback, typename Argument>
+auto RunCallback(const Pool* pool, const Callback& callback, const Argument& argument)
+    ABSL_LOCKS_EXCLUDED(growth_lock, fence_lock, allocation_lock) {
+  const CallbackFrame frame = {pool, innermost_callback};
+  innermost_callback = &frame;
+  const absl::Cleanup leave = [&frame] { innermost_callback = frame.outer; };
+  return callback(argument);
+}
+
+// The code must be kResourceExhausted even if the host has no memory for the message.
+absl::Status OutOfMemoryError(absl::FunctionRef<std::string()> message) {
+  try {
+    return absl::ResourceExhaustedError(message());
+  } catch (const std::bad_alloc&) {
+    return UnexplainedOutOfMemory();
+  }
+}
+
+// While one of these exists, every free takes the full path and wakes the requests that are waiting for room.
+class Waiter {
+ public:
+  explicit Waiter(PoolState& state) : state_(state) {
+    SpinLockHolder hold(state_.lock());
+    state_.gate().AddWaiter();
+  }
+  ~Waiter() {
+    SpinLockHolder hold(state_.lock());
+    state_.gate().RemoveWaiter();
+  }
+
+  Waiter(const Waiter&) = delete;
+  Waiter& operator=(const Waiter&) = delete;
+
+  Clock::duration waited() const { return Clock::now() - start_; }
+
+ private:
+  PoolState& state_;
+  const Clock::time_point start_ = Clock::now();
+};
+
+uint64_t BytesInUse(const PoolState& state) {
+  SpinLockHolder hold(state.lock());
+  return state.accounting().bytes_in_use();
+}
+
+// Whether another thread has freed memory between the miss, when `in_use` bytes were in use, and the snapshot. A report
+// would then name the wrong cause, or show a pool that has room.
+bool HasRaced(const PoolState& state, const FailureReporter::Snapshot& snapshot, BlockSpec spec, uint64_t in_use) {
+  const Verdict verdict = Judge(snapshot.header, snapshot.usage);
+  if (verdict == Verdict::kFull || verdict == Verdict::kTooLarge) return false;
+  const bool was_full = in_use + spec.size > snapshot.header.limit_bytes;
+  if (was_full || snapshot.usage.bytes_in_use + spec.size <= in_use) return true;
+  uint64_t largest = snapshot.usage.largest_free_bytes;
+  if (state.memory().is_two_ended()) {
+    SpinLockHolder hold(state.lock());
+    largest = LargestHoleOfEnd(state.heap(), spec.upper);
+  }
+  return largest >= spec.size_with_padding();
+}
+
+}  // namespace
+
+// Null if there is no room, with what the miss met added to `failure`.
+absl::StatusOr<void*> Pool::ResolveMiss(const Request& request, FailedRequest& failure) {
+  absl::StatusOr<void*> block;
+  // The region callbacks run after the block has been allocated. If one throws, the caller never gets the block.
+  absl::Cleanup free_if_a_callback_throws = [&] {
+    OrNoHostMemory([&] { return Free(block.value_or(nullptr)); }).IgnoreError();
+  };
+  WithGrowthLock([&] {
+    block = OrNoHostMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+      Miss miss(state_, *grower_, streams_, request);
+      absl::StatusOr<void*> found = miss.Resolve();
+      if (found.ok() && *found == nullptr) miss.Explain(failure);
+      return found;
+    });
+  });
+  std::move(free_if_a_callback_throws).Cancel();
+  return block;
+}
+
+absl::StatusOr<void*> Pool::AllocateAfterMiss(const Request& request) {
+  // Unless the pool is at its limit, room may also appear without a free, as when another process lets go of the
+  // device. Nothing signals that, so a waiting request looks again this often.
+  constexpr std::chrono::nanoseconds kLookAgain = std::chrono::milliseconds(20);
+  constexpr int kMostRaces = 64;
+
+  const Config& config = this->config();
+  const bool could_ever_fit = request.spec.size <= config.limit;
+  const bool has_callback = could_ever_fit && hooks_.on_pressure && !IsInCallback(this);
+  uint64_t in_use_at_last_callback = UINT64_MAX;
+  std::optional<Waiter> waiter;
+  std::optional<Debugger::QuarantineBypass> no_quarantine;
+  for (int races = 0;;) {
+    // Read before the attempt, so that a free during the attempt ends the wait below at once.
+    const uint32_t epoch = frees_.epoch();
+    FailedRequest failure = {
+        .requested_bytes = request.bytes, .rounded_bytes = request.spec.size, .alignment = request.spec.alignment};
+    const uint64_t in_use = BytesInUse(state_);
+    // Nothing that a miss can do would help a pool whose live blocks leave no room, so it need not queue for one.
+    const bool is_full = in_use + request.spec.size > config.limit;
+    if (!is_full) {
+      absl::StatusOr<void*> block = ResolveMiss(request, failure);
+      if (!block.ok() || *block != nullptr) return block;
+      if (debugger_ && !no_quarantine) {
+        no_quarantine.emplace(*debugger_);
+        continue;
+      }
+    }
+    if (request.may_fail) break;
+
+    // The callback is asked again only for as long as that lowers the bytes in use.
+    if (has_callback && in_use < in_use_at_last_callback) {
+      const bool again = RunCallback(this, hooks_.on_pressure, request.bytes);
+      in_use_at_last_callback = again ? in_use : 0;
+      if (again) continue;
+    }
+
+    if (could_ever_fit && config.retry.count() != 0) {
+      // A free that came before the Waiter existed has woken nobody, so there is one more attempt before the first
+      // wait.
+      if (!waiter) {
+        waiter.emplace(state_);
+        continue;
+      }
+      if (const std::chrono::nanoseconds left = config.retry - waiter->waited(); left.count() > 0) {
+        const WorkSpan span(state_.logs().work, Note::Kind::kWaitForRoom, request.bytes);
+        frees_.Wait(epoch, is_full ? left : std::min(left, kLookAgain));
+        continue;
+      }
+    }
+
+    WorkSpan span(state_.logs().work, Note::Kind::kReportFailure, request.bytes);
+    FailureReporter::Snapshot snapshot = reporter_.TakeSnapshot(std::move(failure), request.owner);
+    if (snapshot.has_usage && HasRaced(state_, snapshot, request.spec, in_use) && races++ < kMostRaces) {
+      span.Cancel();
+      continue;
+    }
+    waiter.reset();
+    return ReportFailure(request, snapshot, span);
+  }
+  CountFailure();
+  return OutOfMemoryError([&] {
+    return absl::StrCat(Printable(config.name), " is out of memory: cannot allocate ", FormatBytes(request.bytes),
+                        " for a request that may fail");
+  });
+}
+
+// Dumps, logs, traces and tells the program's callback. Returns the error for the request.
+absl::Status Pool::ReportFailure(const Request& request, FailureReporter::Snapshot& snapshot, WorkSpan& span) {
+  CountFailure();
+  const OutOfMemory report = reporter_.Report(snapshot);
+  span.End();  // Now, so that it is in the trace that TraceFailure saves.
+  TraceFailure(request, report.verdict, snapshot.header.action_count);
+  if (hooks_.on_out_of_memory && !IsInCallback(this)) RunCallback(this, hooks_.on_out_of_memory, report);
+  if (report.verdict == Verdict::kUnknown) return UnexplainedOutOfMemory();
+  return OutOfMemoryError([&] { return report.message; });
+}
+
+void Pool::TraceFailure(const Request& request, Verdict verdict, uint64_t action_count) {
+  NoteLog& log = state_.logs().failures;
+  if (!log.is_on()) return;
+  Note note = Note::Now(Note::Kind::kFailure, request.bytes, action_count);
+  note.step = request.owner.step;
+  note.label = request.owner.label;
+  note.verdict = static_cast<uint16_t>(verdict);
+  note.alignment_log2 = std::countr_zero(request.spec.alignment);
+  log.Add(note);
+  tracer_->SaveAfterFailure();
+}
+
+void Pool::CountFailure() {
+  SpinLockHolder hold(state_.lock());
+  state_.accounting().RecordFailure();
+}
+
+}  // namespace bfc

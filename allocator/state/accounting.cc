@@ -1,0 +1,51 @@
+#include "allocator/state/accounting.h"
+
+#include <algorithm>
+
+namespace bfc {
+
+void Accounting::LogAction(const Chunk& block, uint64_t flags, Stream stream) {
+  action_log_->Put(action_count_, {Ticks(), block.address, block.size | flags, block.step, stream.handle,
+                                   block.live.padding, block.label, ThreadId()});
+}
+
+void Accounting::RecordGain(uint64_t bytes) {
+  pool_bytes_ += bytes;
+  peak_pool_bytes_ = std::max(peak_pool_bytes_, pool_bytes_);
+  ++backing_calls_;
+}
+
+void Accounting::RecordRelease(uint64_t bytes) {
+  ABSL_ASSERT(bytes <= pool_bytes_);
+  pool_bytes_ -= bytes;
+  ++backing_calls_;
+}
+
+void Accounting::ClearStats() {
+  allocations_when_cleared_ = allocations_;
+  frees_when_cleared_ = frees();
+  failures_ = 0;
+  backing_calls_ = 0;
+  page_moves_ = 0;
+  peak_bytes_in_use_ = bytes_in_use_;
+  peak_pool_bytes_ = pool_bytes_;
+  largest_alloc_size_ = 0;
+}
+
+Stats Accounting::stats() const {
+  return {
+      .num_allocs = allocations_ - allocations_when_cleared_,
+      .num_frees = frees() - frees_when_cleared_,
+      .num_failures = failures_,
+      .num_backing_calls = backing_calls_,
+      .peak_bytes_in_use = peak_bytes_in_use_,
+      .peak_pool_bytes = peak_pool_bytes_,
+      .largest_alloc_size = largest_alloc_size_,
+      .chunks_in_use = allocations_ - frees(),
+      .bytes_in_use = bytes_in_use_,
+      .pool_bytes = pool_bytes_,
+      .num_page_moves = page_moves_,
+  };
+}
+
+}  // namespace bfc

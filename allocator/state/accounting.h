@@ -1,0 +1,134 @@
+// A pool's accounts: its statistics, its count of actions, and the records that each action leaves.
+//
+// An action is one allocation or one free. Actions are numbered from 1, and the count of them is the pool's clock:
+// the timestamp of a free is its action's number.
+//
+// Invariants:
+//  - bytes_in_use is the total size of the live blocks, and pool_bytes that of the memory held from the backing.
+//  - Every action is in the history ring under its number, and also in the action log while a trace is running.
+//
+// The allocation lock guards everything but history(), which any thread may read at any time.
+#ifndef BFC_ALLOCATOR_STATE_ACCOUNTING_H_
+#define BFC_ALLOCATOR_STATE_ACCOUNTING_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/base/attributes.h"
+#include "absl/base/macros.h"
+#include "absl/base/optimization.h"
+#include "allocator/core/chunk.h"
+#include "allocator/history/labels.h"
+#include "allocator/history/snapshot_ring.h"
+#include "allocator/history/trace_log.h"
+#include "allocator/state/locks.h"
+#include "bfc/stats.h"
+#include "bfc/timeline.h"
+
+namespace bfc {
+
+// A timestamp later than every action.
+inline constexpr uint64_t kForever = UINT64_MAX;
+
+class Accounting {
+ public:
+  explicit Accounting(uint64_t history_entries) : history_(history_entries) {}
+
+  uint64_t action_count() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_; }
+  // The timestamp that the next allocation or free will get.
+  uint64_t next_action() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_ + 1; }
+
+  struct Allocation {
+    uint64_t size = 0;  // The block's. The fast path has it in a register, which saves loading it from the record.
+    uint64_t requested_bytes = 0;
+    uint64_t alignment = kUnit;
+    Owner owner;
+    std::optional<Stream> stream;
+  };
+
+  // In the next two, `may_be_tracing` is false if the caller knows that no trace is running. The test for one is
+  // then compiled out.
+
+  // Counts a block that the heap has just made live, gives it its owner and id, and returns its address.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void* RecordAllocation(NewBlock block, const Allocation& allocation, bool may_be_tracing)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    ABSL_ASSERT(allocation.size == block.chunk().size && allocation.requested_bytes <= allocation.size);
+    ABSL_ASSERT(may_be_tracing || action_log_ == nullptr);
+    const uint64_t in_use = bytes_in_use_ += allocation.size;
+    if (ABSL_PREDICT_FALSE(in_use > peak_bytes_in_use_)) peak_bytes_in_use_ = in_use;
+    if (ABSL_PREDICT_FALSE(allocation.size > largest_alloc_size_)) largest_alloc_size_ = allocation.size;
+    const uint64_t action = ++action_count_;
+    block.SetOwner(allocation.owner.label, allocation.owner.step, allocation.size - allocation.requested_bytes);
+    block.SetNumbers(++allocations_, action);
+    const uint64_t address = block.chunk().address;
+    history_.Record(action, in_use);
+    if (ABSL_PREDICT_FALSE(may_be_tracing && action_log_ != nullptr)) {
+      LogAction(block.chunk(), Action::AlignmentFlags(allocation.alignment), allocation.stream);
+    }
+    // No region starts at 0. Saying so saves the callers a test, and the registers that their next try would need.
+    if (address == 0) __builtin_unreachable();
+    return reinterpret_cast<void*>(address);
+  }
+
+  // Counts the free of a block that is still live in the heap, and returns the free's timestamp.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t RecordFree(const Chunk& block, std::optional<Stream> stream,
+                                                   bool may_be_tracing) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    ABSL_ASSERT(block.is_live() && block.size <= bytes_in_use_);
+    ABSL_ASSERT(may_be_tracing || action_log_ == nullptr);
+    const uint64_t action = ++action_count_;
+    history_.Record(action, bytes_in_use_ -= block.size);
+    if (ABSL_PREDICT_FALSE(may_be_tracing && action_log_ != nullptr)) LogAction(block, Action::kFree, stream);
+    return action;
+  }
+
+  // Each of these two counts one call to the backing.
+  void RecordGain(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  void RecordRelease(uint64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  void RecordPageMoves(uint64_t pages) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { page_moves_ += pages; }
+  void RecordFailure() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { ++failures_; }
+
+  // Restarts the counts and peaks that Stats reports. Action numbers and allocation ids carry on.
+  void ClearStats() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  // The fields that these accounts can give. The others are 0.
+  Stats stats() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+  uint64_t bytes_in_use() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return bytes_in_use_; }
+  uint64_t pool_bytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return pool_bytes_; }
+
+  const SnapshotRing& history() const { return history_; }
+  // Null unless a trace is running.
+  const EventRing<Action>* action_log() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_log_; }
+
+ private:
+  // Only PoolState::SetActionLog may start a trace, since the fast path has to be told at the same moment.
+  friend class PoolState;
+
+  uint64_t frees() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_ - allocations_; }
+
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void LogAction(const Chunk& block, uint64_t flags, std::optional<Stream> stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    LogAction(block, flags | (stream ? Action::kOnStream : 0), stream.value_or(Stream()));
+  }
+  ABSL_ATTRIBUTE_NOINLINE void LogAction(const Chunk& block, uint64_t flags, Stream stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock);
+
+  // What the fast path touches comes first, so that it spans few cache lines.
+  uint64_t bytes_in_use_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t peak_bytes_in_use_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t largest_alloc_size_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t allocations_ ABSL_GUARDED_BY(allocation_lock) = 0;  // Since the pool was made. The latest block's id.
+  uint64_t action_count_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  SnapshotRing history_;
+  EventRing<Action>* action_log_ ABSL_GUARDED_BY(allocation_lock) = nullptr;
+
+  uint64_t pool_bytes_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t peak_pool_bytes_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t backing_calls_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t page_moves_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t failures_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t allocations_when_cleared_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  uint64_t frees_when_cleared_ ABSL_GUARDED_BY(allocation_lock) = 0;
+};
+
+}  // namespace bfc
+
+#endif  // BFC_ALLOCATOR_STATE_ACCOUNTING_H_

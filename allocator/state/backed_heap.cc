@@ -1,0 +1,76 @@
+#include "allocator/state/backed_heap.h"
+
+#include <utility>
+
+#include "absl/base/macros.h"
+#include "absl/cleanup/cleanup.h"
+#include "allocator/base/host_memory.h"
+#include "allocator/base/status_macros.h"
+
+namespace bfc {
+namespace {
+
+bool ArePendingPartsBacked(const Heap& heap, const PageBitmap& pages, const Chunk& hole) {
+  bool is_backed = true;
+  heap.merged().ForEachPart(heap.chunks(), hole, [&](MergedFrees::Part part) {
+    is_backed = part.timestamp == 0 || pages.IsBacked({part.address, part.size});
+    return is_backed;
+  });
+  return is_backed;
+}
+
+}  // namespace
+
+BackedHeap::BackedHeap(const Settings& settings) : pages_(settings.page_bytes), heap_(settings.classic_split) {
+  ABSL_ASSERT(!settings.two_ended || settings.page_bytes == 0);
+  if (settings.two_ended) heap_.MakeTwoEnded();
+}
+
+absl::Status BackedHeap::AddRegion(AddressRange region) {
+  ABSL_ASSERT(!is_paged());
+  if (!heap_.ReserveRecords()) return NoHostMemory();
+  heap_.AddRegion(region.address, region.bytes);
+  return absl::OkStatus();
+}
+
+absl::Status BackedHeap::AddReservation(AddressRange range, uint64_t page_bytes, uint64_t small_blocks_below) {
+  ABSL_ASSERT(is_paged());
+  if (!heap_.ReserveRecords()) return NoHostMemory();
+  const Zone zone = small_blocks_below != 0 ? kSmallZone : kLargeZone;
+  pages_.AddReservation(range, zone, page_bytes);
+  absl::Cleanup undo = [&]()
+                           ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { pages_.RemoveReservation(range.address); };
+  if (zone == kSmallZone) {
+    heap_.AddSmallZone(range.address, range.bytes, small_blocks_below);
+  } else {
+    heap_.AddRegion(range.address, range.bytes);
+  }
+  std::move(undo).Cancel();
+  return absl::OkStatus();
+}
+
+void BackedHeap::RemoveIdleRegion(ChunkRef sentinel) {
+  const uint64_t address = heap_.chunks()[sentinel].address;
+  heap_.RemoveIdleRegion(sentinel);
+  if (is_paged()) pages_.RemoveReservation(address);
+}
+
+absl::Status BackedHeap::Validate(Totals& totals) const {
+  BFC_RETURN_IF_ERROR(heap_.Validate(totals));
+  totals.backed_bytes = 0;
+  const Chunks chunks = heap_.chunks();
+  for (const ChunkRef sentinel : heap_.regions()) {
+    totals.backed_bytes += pages_.CountBytes({chunks[sentinel].address, chunks[sentinel].size}, /*backed=*/true);
+    for (ChunkRef ref = chunks[sentinel].next; ref != sentinel; ref = chunks[ref].next) {
+      const Chunk& chunk = chunks[ref];
+      if (chunk.is_common_hole()) {
+        if (!ArePendingPartsBacked(heap_, pages_, chunk)) return absl::InternalError("a pending free has lost a page");
+      } else if (!pages_.IsBacked({chunk.address, chunk.size})) {
+        return absl::InternalError("a block has lost a page");
+      }
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace bfc

@@ -1,0 +1,119 @@
+// The allocation lock, the three parts of a pool that it guards, and the steps that change more than one of them.
+//
+//   BackedHeap    where the blocks and holes are, and which pages are backed
+//   Accounting    the statistics, the action count and the history
+//   FastPathGate  which calls may take the fast path
+//
+// Each part keeps its own invariants, and its methods say which lock they need. The invariant of the whole is that the
+// accounts agree with the heap: whoever makes a block live or free records it before releasing the lock.
+//
+// Nothing here is shared between heaps, so several PoolStates can draw on one Budget (growth/budget.h).
+#ifndef BFC_ALLOCATOR_STATE_POOL_STATE_H_
+#define BFC_ALLOCATOR_STATE_POOL_STATE_H_
+
+#include <cstdint>
+#include <optional>
+
+#include "absl/base/attributes.h"
+#include "allocator/core/heap.h"
+#include "allocator/history/trace_log.h"
+#include "allocator/state/accounting.h"
+#include "allocator/state/backed_heap.h"
+#include "allocator/state/fast_path_gate.h"
+#include "allocator/state/locks.h"
+#include "allocator/state/request.h"
+
+namespace bfc {
+
+// What a running trace collects besides allocations and frees. These need no lock.
+struct TraceLogs {
+  NoteLog failures;
+  NoteLog work;         // Growing, waiting and other slow steps.
+  NoteLog retirements;  // Pending frees that have become free for everyone.
+};
+
+class PoolState {
+ public:
+  struct Settings {
+    BackedHeap::Settings heap;
+    uint64_t history_entries = 0;
+    bool has_fast_path = true;
+  };
+
+  explicit PoolState(const Settings& settings)
+      : memory_(settings.heap),
+        accounting_(settings.history_entries),
+        gate_(/*always_closed=*/!settings.has_fast_path, /*splits_exactly=*/!settings.heap.classic_split) {}
+
+  SpinLock& lock() const ABSL_LOCK_RETURNED(allocation_lock) { return lock_; }
+  // For the long walks of core/scan.h. Calling the result lets waiting threads have the lock for a moment.
+  auto yield() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return [this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.LetWaitersIn(); };
+  }
+
+  BackedHeap& memory() { return memory_; }
+  const BackedHeap& memory() const { return memory_; }
+  Heap& heap() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return memory_.heap(); }
+  const Heap& heap() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return memory_.heap(); }
+  const PageBitmap& pages() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return memory_.pages(); }
+
+  Accounting& accounting() { return accounting_; }
+  const Accounting& accounting() const { return accounting_; }
+  // The timestamp of the latest action.
+  uint64_t now() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return accounting_.action_count(); }
+
+  FastPathGate& gate() { return gate_; }
+  const FastPathGate& gate() const { return gate_; }
+  bool IsPollDue() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return gate_.IsPollDue(accounting_.next_action());
+  }
+  void SchedulePoll() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { gate_.SchedulePoll(now()); }
+
+  TraceLogs& logs() { return logs_; }
+  const TraceLogs& logs() const { return logs_; }
+
+  // Records a block that the heap has just made for `request`, and returns its address.
+  void* RecordAllocation(NewBlock block, const Request& request) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    return accounting_.RecordAllocation(
+        block, {block.chunk().size, request.bytes, request.spec.alignment, request.owner, request.stream},
+        /*may_be_tracing=*/true);
+  }
+
+  // Frees a live block into `list`, records that, and returns the free's timestamp.
+  uint64_t Free(const Heap::Lookup& block, FreeListId list, std::optional<Stream> stream)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    const uint64_t timestamp = accounting_.RecordFree(block.chunk(), stream, /*may_be_tracing=*/true);
+    heap().Free(block, list, timestamp);
+    if (heap().lists().may_hold_any()) SchedulePoll();
+    return timestamp;
+  }
+
+  // Tells a running trace that the pending frees in this range are over.
+  void LogRetirement(uint64_t address, uint64_t bytes) {
+    if (logs_.retirements.is_on()) logs_.retirements.Add(Note::Now(Note::Kind::kRetired, bytes, address));
+  }
+
+  // Every action from here on is also put in `log`, until this is called with null.
+  void SetActionLog(EventRing<Action>* log) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    accounting_.action_log_ = log;
+    gate_.SetTracing(log != nullptr);
+  }
+
+  // Call in a forked child before it has a second thread. If the memory is lost, no allocation succeeds any more.
+  void EnterForkedChild(bool memory_survives) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    gate_.EnterForkedChild(memory_survives);
+    // The fast path already tests for an unused record, so having none closes it at no cost to other programs.
+    if (!memory_survives) heap().LeakUnusedRecords();
+  }
+
+ private:
+  alignas(64) mutable SpinLock lock_;
+  BackedHeap memory_;
+  Accounting accounting_;
+  FastPathGate gate_;
+  TraceLogs logs_;
+};
+
+}  // namespace bfc
+
+#endif  // BFC_ALLOCATOR_STATE_POOL_STATE_H_
