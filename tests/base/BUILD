@@ -6,3 +6,9 @@ bfc_test(
     tags = ["one_thread"],
     deps = ["//tests/support:test_util"],
 )
+
+bfc_test(
+    name = "locks_test",
+    srcs = ["locks_test.cc"],
+    deps = ["//allocator/base"],
+)

@@ -3,8 +3,5 @@ load("//tools/build:rules.bzl", "bfc_test")
 bfc_test(
     name = "dump_test",
     srcs = ["dump_test.cc"],
-    deps = [
-        "//allocator/history",
-        "//tests/support:test_util",
-    ],
+    deps = ["//tests/support:test_util"],
 )

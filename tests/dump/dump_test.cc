@@ -1,13 +1,10 @@
-// Statistics, the snapshot ring, and every field of a dump.
+// Statistics, and every field of a dump.
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <csignal>
-#include <thread>
 
 #include "allocator/base/text.h"
-#include "allocator/history/snapshot_ring.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/test_util.h"
 
@@ -125,33 +122,6 @@ TEST(Stats, ClearingKeepsThePresentAndTheIds) {
   EXPECT_EQ(stats.largest_alloc_size, 512);
   EXPECT_EQ(stats.pending_bytes, 256);
   EXPECT_EQ(stats.bytes_limit, kMiB);
-}
-
-TEST(Ring, AReaderNeverSeesAnEntryOfAnotherAction) {
-  for (const uint64_t entries : {0, 1, 7, 8}) {
-    SnapshotRing ring(entries);
-    std::atomic<bool> writing = true;
-    std::thread writer([&] {
-      for (uint64_t action = 1; action <= 300'000; ++action) ring.Record(action, action * 3);
-      writing = false;
-    });
-    while (writing && !HasFailure()) {
-      const uint64_t last = ring.actions();
-      const History history = ring.Read(last);
-      EXPECT_EQ(history.overwritten + history.snapshots.size(), last);
-      for (const Snapshot& snapshot : history.snapshots) EXPECT_EQ(snapshot.bytes_in_use, snapshot.action_count * 3);
-    }
-    writer.join();
-    EXPECT_EQ(ring.Read(ring.actions()).snapshots.size(), entries);
-  }
-}
-
-TEST(Ring, DropsWhatWasOverwrittenSinceTheReadBegan) {
-  SnapshotRing ring(7);
-  for (int i = 0; i < 10; ++i) ring.Record(ring.next_action(), i);
-  const History history = ring.Read(7);
-  EXPECT_EQ(history.overwritten, 3);
-  EXPECT_EQ(history.snapshots.size(), 4);
 }
 
 TEST(Text, SizesReadAsPeopleWriteThem) {

@@ -8,3 +8,15 @@ bfc_test(
         "//tests/support:test_util",
     ],
 )
+
+bfc_test(
+    name = "rings_test",
+    srcs = ["rings_test.cc"],
+    deps = ["//allocator/history"],
+)
+
+bfc_test(
+    name = "label_sweeper_test",
+    srcs = ["label_sweeper_test.cc"],
+    deps = ["//allocator/history"],
+)
