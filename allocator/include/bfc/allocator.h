@@ -1,8 +1,13 @@
-// BfcAllocator: exact best fit with immediate coalescing, over host or CUDA memory.
+// BfcAllocator, the C++ interface: exact best fit with immediate coalescing, over host or CUDA memory.
 //
-// Every method may be called from any thread at any time. Misuse is an error that changes nothing.
-// Running out of memory is absl::StatusCode::kResourceExhausted, with the diagnosis as its message.
-// With the option debug, Deallocate and Validate give kDataLoss for damaged memory; the free is still done.
+// An allocator keeps a pool of memory that it takes from a backing (backing.h), and hands it out as blocks.
+// Errors follow three rules:
+//  - Misuse, such as a double free, returns an error and changes nothing.
+//  - Running out of memory is absl::StatusCode::kResourceExhausted, with the diagnosis as its message.
+//  - With the option `debug`, Deallocate and Validate return kDataLoss if they find a stray write.
+//    Deallocate still frees the block.
+//
+// Thread-safe: every method may be called from any thread at any time.
 #ifndef BFC_ALLOCATOR_H_
 #define BFC_ALLOCATOR_H_
 
@@ -41,13 +46,14 @@ class XSpace;
 
 class Pool;
 
-// Of a pool with the option two_ended. Every other pool has only a lower end.
+// The end of the address range that a block is placed from. Only a pool with the option `two_ended` has an upper end.
 enum class End { kLower, kUpper };
 
 struct AllocateOptions {
-  // Any power of two. Blocks are never aligned to less than 256, and 0 means that.
+  // Any power of two. Every block is aligned to at least 256 bytes, which is also what 0 asks for.
   size_t alignment = kMinAlignment;
-  // The caller has a way to do without. A failure then returns at once: no retry, callback, log or dump.
+  // Set this if the caller can do without the block. A failure then returns at once, with no retry, callback,
+  // log or dump.
   bool may_fail = false;
   End end = End::kLower;
 };
@@ -58,74 +64,81 @@ class BfcAllocator {
   // Takes the options as "key=value,key=value".
   static absl::StatusOr<std::unique_ptr<BfcAllocator>> Create(std::string_view options, Hooks hooks = {});
 
-  // The allocator that the whole process shares for a CUDA ordinal or kHost: bfc_default_allocator's.
-  // The first call makes it from BFC_OPTIONS. It is never destroyed.
+  // Default returns the allocator that the whole process shares for a CUDA ordinal, or for kHost. It is the
+  // same one that bfc_default_allocator returns. The first call makes it from BFC_OPTIONS, and it is never destroyed.
   static constexpr int kHost = -1;
   static absl::StatusOr<BfcAllocator*> Default(int device);
-  // Gives it options, over those of BFC_OPTIONS. An error once it has been made.
+  // Sets options for a default allocator, which override those in BFC_OPTIONS. Fails once that allocator exists.
   static absl::Status ConfigureDefault(int device, const Options& options);
 
-  // Waits for the work that may touch the pool, then gives everything back, blocks still in use included.
-  // Those are listed by owner on standard error, unless max_logs is 0.
+  // Waits for the work that may touch the pool, then returns all memory to the backing, even blocks that are
+  // still in use. Those blocks are listed by owner on standard error, unless the option `max_logs` is 0.
   ~BfcAllocator();
 
   BfcAllocator(const BfcAllocator&) = delete;
   BfcAllocator& operator=(const BfcAllocator&) = delete;
 
-  // Returns memory that nothing else is using. 0 bytes gives null.
+  // Returns a block that is safe to use at once, from the host or on any stream. Returns null for 0 bytes.
   absl::StatusOr<void*> Allocate(size_t bytes, AllocateOptions options = {});
   // Always inlined, so that call stacks start in the caller.
   [[gnu::always_inline]] absl::StatusOr<void*> Allocate(size_t bytes, size_t alignment) {
     return Allocate(bytes, AllocateOptions{.alignment = alignment});
   }
-  // The caller's work on the block must be finished, apart from that named by RecordStream. Accepts null.
+  // All work on the block must have finished, except work on streams that were passed to RecordStream.
+  // Accepts null.
   absl::Status Deallocate(void* block);
 
-  // Returns memory for work queued on `stream` from now on.
+  // Returns a block for work that is queued on `stream` from now on. Earlier work on that stream may still be
+  // using the memory, so the host and other streams must synchronise with it first.
   absl::StatusOr<void*> Allocate(size_t bytes, Stream stream, AllocateOptions options = {});
   // Frees the block after the work queued on `stream` so far. That stream can reuse it at once.
   absl::Status Deallocate(void* block, Stream stream);
-  // The block is used on `stream` too, so its free also waits for that stream's work up to the free.
-  // Until then, the stream must not be destroyed without ForgetStream.
+  // Declares that the block is also used on `stream`. When the block is freed, its memory is not reused until
+  // the work queued on that stream by then is done. To destroy the stream before the free, call ForgetStream first.
   absl::Status RecordStream(const void* block, Stream stream);
-  // Promises that the stream is not destroyed before ForgetStream, which spares an event per free.
+  // Promises that the stream will not be destroyed before ForgetStream. The pool can then record an event on it
+  // when it needs one, instead of at every free.
   absl::Status KeepStream(Stream stream);
+  // Ends the pool's use of a stream that was passed to KeepStream or RecordStream, so that it can be destroyed.
   absl::Status ForgetStream(Stream stream);
 
-  // These take the start of a block in use.
+  // For these three, `block` must be the start of a block that is in use.
   absl::StatusOr<size_t> RequestedSize(const void* block) const;
   absl::StatusOr<size_t> AllocatedSize(const void* block) const;
-  // Counts from 1, and is never repeated.
+  // Ids count up from 1, and an allocator never repeats one.
   absl::StatusOr<uint64_t> AllocationId(const void* block) const;
 
-  // The tag keeps this apart from the symbol that gives programs built with 0.1.0 their shorter Stats.
+  // Stats has grown since 0.1.0. The ABI tag gives this method a new symbol, so that programs built with 0.1.0
+  // keep calling the old symbol, which returns the shorter struct.
   [[gnu::abi_tag("v2")]] Stats GetStats() const;
-  // Zeroes the counts and lowers the peaks to the present.
+  // Zeroes the counts and resets each peak to the current value.
   void ClearStats();
-  // Reads the snapshot ring. Takes no lock, and never delays an allocation.
+  // Returns the bytes in use after each recent allocation and free. Takes no lock, and never delays an allocation.
   History GetHistory() const;
 
   // Waits for pending frees, gives idle regions or pages back to the backing, and returns their size.
   // Does nothing while a graph capture that has used this allocator is open.
   absl::StatusOr<size_t> Trim();
-  // Keeps the pages or region under a block where they are, even after the block's free, until
-  // UnpinPages gets the same address. For memory that is registered with NCCL or exported. Other
-  // blocks can still use it. Each pin needs its own unpin.
+  // Stops the pool from moving or releasing the pages (or the region) under a block, as memory that is
+  // registered with NCCL or exported requires. The pin outlives the block, and lasts until UnpinPages is called
+  // with the same address. Other blocks can still be placed on pinned pages. Each pin needs its own unpin.
   absl::Status PinPages(const void* block);
   absl::Status UnpinPages(const void* block);
   // Lets another CUDA device use a paged pool's memory.
   absl::Status GrantPeerAccess(int device);
 
+  // Describes every chunk of the pool, and who owns it.
   proto::MemoryDump RecordMemoryMap() const;
-  // The file appears whole or not at all.
+  // Writes the same map to a file. The file appears whole or not at all.
   absl::Status DumpMemoryMap(const std::string& path) const;
 
   // Records allocations, frees and failures until StopTrace. One trace runs at a time.
   absl::Status StartTrace(const proto::TraceOpts& options);
-  // Also collects a trace that has stopped by itself.
+  // Ends the trace and returns it. Also returns a trace that has already stopped by itself.
   absl::StatusOr<proto::XSpace> StopTrace();
-  // Writes it to a file that ends in ".pb", or else into an XProf log folder, in a tenth of the
-  // memory. If that fails, the trace is kept for another call.
+  // Ends the trace and writes it out, which takes a tenth of the memory that returning it does. A `path` that
+  // ends in ".pb" names a file, and any other an XProf log folder. If writing fails, the trace is kept for
+  // another call.
   absl::Status StopTrace(const std::string& path);
 
   // Recounts all bookkeeping and, with the option debug, checks every guard and every block in quarantine.
@@ -135,7 +148,7 @@ class BfcAllocator {
   const std::string& name() const;
   // The growth in effect, which the backing decides when the option is empty.
   Growth growth() const;
-  // This allocator, for the C interface and the adapters. Not to be given to bfc_destroy.
+  // This allocator as the C interface and the adapters take it. Do not pass it to bfc_destroy.
   bfc_allocator* handle() const { return reinterpret_cast<bfc_allocator*>(pool_); }
 
  private:
@@ -144,8 +157,8 @@ class BfcAllocator {
   Pool* const pool_;  // Owned.
 };
 
-// The backing that these options name, for a Backing of your own to wrap. Pass the same options to
-// Create, which then still orders frees on that backing's streams.
+// Makes the built-in backing that these options name, so that a Backing of your own can wrap it. Pass the same
+// options to Create: they tell it which streams go with the wrapped backing, so that frees stay stream-ordered.
 absl::StatusOr<std::shared_ptr<Backing>> MakeBacking(const Options& options);
 
 }  // namespace bfc

@@ -16,7 +16,7 @@
 
 namespace bfc {
 
-// The pool is out of memory, or no pool could give that size or alignment. what() is the diagnosis.
+// Thrown when the pool is out of memory, or when the size or alignment is impossible. what() is the diagnosis.
 // A driver's failure is a std::runtime_error, and bad options are a std::invalid_argument.
 class BadAlloc : public std::bad_alloc {
  public:
@@ -36,19 +36,21 @@ namespace internal {
   throw std::runtime_error(bfc_last_error());
 }
 
+// Returns an allocation's result, or throws if it failed. Null is the right result for 0 bytes.
 inline void* CheckBlock(void* block, size_t bytes) {
   if (block != nullptr || bytes == 0) return block;
   if (bfc_last_error_code() == BFC_ERROR_INVALID) throw BadAlloc(bfc_last_error());
   ThrowLastError();
 }
 
-// A free cannot throw, so misuse is printed. Other errors are not: they come from a process that
-// has forked or is exiting, or are the driver's and will reach its next call.
+// A free cannot throw, so misuse is printed. Other errors are dropped: either the process has forked or is
+// exiting, or the error is the driver's, which will report it again on the next call.
 inline void CheckFree(int code) noexcept {
   if (code == BFC_ERROR_INVALID) std::fprintf(stderr, "bfc: %s\n", bfc_last_error());
 }
 
-// To the library, stream 0 is always the legacy stream.
+// The library always takes stream 0 for the legacy default stream. In code that is compiled with
+// `--default-stream per-thread` it means the per-thread stream, so this names that stream explicitly.
 inline void* AsCompiled(void* stream) {
 #ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
   if (stream == nullptr) return reinterpret_cast<void*>(0x2);  // cudaStreamPerThread

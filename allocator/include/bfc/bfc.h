@@ -3,8 +3,8 @@
  * Every function may be called from any thread. None throws. Functions that return int give 0 on
  * success and a BFC_ERROR_* code otherwise. After any failure, bfc_last_error says why.
  *
- * A struct that starts with `struct_size` may gain members at its end. Zero it and set that member
- * to its sizeof, and the program keeps working with later libraries.
+ * A struct that starts with `struct_size` may gain members at its end. Zero the struct and set
+ * `struct_size` to its sizeof, and the program keeps working with later libraries.
  */
 #ifndef BFC_BFC_H_
 #define BFC_BFC_H_
@@ -31,14 +31,14 @@ typedef struct bfc_allocator bfc_allocator;
 /* The BFC_VERSION of the library that is loaded. */
 const char* bfc_version(void);
 
-/* The last failure on this thread, or "". Valid until this thread's next failure. */
+/* The message of the last failure on this thread, or "". Valid until this thread's next failure. */
 const char* bfc_last_error(void);
 /* That failure's code, or 0. Useful after a function that returns a pointer. */
 int bfc_last_error_code(void);
 
 /* `options` is "key=value,key=value", or NULL for the defaults. Returns NULL on error. */
 bfc_allocator* bfc_create(const char* options);
-/* Gives everything back, blocks still in use included. Does nothing to NULL or a default allocator. */
+/* Releases all of the pool's memory, even blocks that are still in use. Ignores NULL and default allocators. */
 void bfc_destroy(bfc_allocator* allocator);
 
 enum { BFC_HOST = -1 };
@@ -46,11 +46,11 @@ enum { BFC_HOST = -1 };
 /* The allocator that the whole process shares for a CUDA ordinal, or for BFC_HOST. The first call
  * makes it from BFC_OPTIONS, and later ones take no lock. It is never destroyed. Returns NULL on error. */
 bfc_allocator* bfc_default_allocator(int device);
-/* Gives that allocator options, over those of BFC_OPTIONS and in place of an earlier call's. An error
- * once the allocator has been made. */
+/* Sets options for a default allocator. They override those in BFC_OPTIONS, and replace those of an
+ * earlier call. Fails once that allocator exists. */
 int bfc_configure_default_allocator(int device, const char* options);
 
-/* Returns NULL on failure, and for 0 bytes. `alignment` is a power of two, or 0 for the least, 256. */
+/* Returns NULL on failure, and for 0 bytes. `alignment` is a power of two, or 0 for the minimum, 256. */
 void* bfc_allocate(bfc_allocator* allocator, size_t bytes, size_t alignment);
 /* For a request that is allowed to fail: no retry, callback, log or dump. */
 void* bfc_try_allocate(bfc_allocator* allocator, size_t bytes, size_t alignment);
@@ -61,13 +61,16 @@ int bfc_free(bfc_allocator* allocator, void* block);
 void* bfc_allocate_async(bfc_allocator* allocator, size_t bytes, size_t alignment, void* stream);
 void* bfc_try_allocate_async(bfc_allocator* allocator, size_t bytes, size_t alignment, void* stream);
 int bfc_free_async(bfc_allocator* allocator, void* block, void* stream);
-/* The block is used on `stream` too. The stream must outlive the block, or be forgotten first. */
+/* Declares that the block is also used on `stream`, so that its memory is not reused before that stream's
+ * work is done. To destroy the stream before the block is freed, call bfc_forget_stream first. */
 int bfc_record_stream(bfc_allocator* allocator, const void* block, void* stream);
-/* Promises that the stream is not destroyed before bfc_forget_stream, which spares an event per free. */
+/* Promises that the stream will not be destroyed before bfc_forget_stream. The pool can then record an
+ * event on it when it needs one, instead of at every free. */
 int bfc_keep_stream(bfc_allocator* allocator, void* stream);
 int bfc_forget_stream(bfc_allocator* allocator, void* stream);
 
-/* A request of any kind, and the only way to the upper end of a pool with the option two_ended. */
+/* The general form of an allocation. It is the only way to allocate from the upper end of a pool with the
+ * option two_ended. */
 typedef struct bfc_request {
   size_t struct_size;
   size_t bytes;
@@ -88,8 +91,9 @@ uint64_t bfc_allocation_id(bfc_allocator* allocator, const void* block);
 
 /* Gives idle memory back to the backing and returns its size. */
 size_t bfc_trim(bfc_allocator* allocator);
-/* Keeps the memory under a block where it is, even after the block's free, until bfc_unpin_pages gets
- * the same address. For memory that is registered with NCCL or exported. Each pin needs its own unpin. */
+/* Stops the pool from moving or releasing the memory under a block, as memory that is registered with NCCL
+ * or exported requires. The pin outlives the block, and lasts until bfc_unpin_pages is called with the same
+ * address. Each pin needs its own unpin. */
 int bfc_pin_pages(bfc_allocator* allocator, const void* block);
 int bfc_unpin_pages(bfc_allocator* allocator, const void* block);
 /* Lets another CUDA device use a paged pool's memory. */
@@ -145,7 +149,7 @@ int bfc_push_label(const char* name);
 int bfc_pop_label(void);
 void bfc_set_step(uint64_t step);
 
-/* Your code inside an allocator. Every function is optional, and gets `user` first. */
+/* Your own backing and callbacks. Every function is optional, and receives `user` as its first argument. */
 typedef struct bfc_hooks {
   size_t struct_size;
   void* user;
@@ -160,11 +164,13 @@ typedef struct bfc_hooks {
   int (*on_pressure)(void* user, size_t bytes);
   /* A request has failed. `dump_path` is "" if no dump was written. */
   void (*on_out_of_memory)(void* user, size_t bytes, const char* verdict, const char* message, const char* dump_path);
-  /* The pool has gained or released a region, or a run of pages. In order, but after the fact. */
+  /* The pool has gained or released a region, or a run of pages. These calls come in order, but only
+   * after the change has happened. */
   void (*on_region_gained)(void* user, void* region, size_t bytes);
   void (*on_region_released)(void* user, void* region, size_t bytes);
 
-  /* A counter in place of the backing's streams: set both. They are those of bfc::CounterTimeline. */
+  /* Set both to order frees by a counter of your own, instead of by the backing's streams. See
+   * bfc::CounterTimeline for their rules. */
   uint64_t (*freed_at)(void* user);
   uint64_t (*safe_frontier)(void* user);
 } bfc_hooks;

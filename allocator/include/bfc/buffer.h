@@ -1,6 +1,6 @@
-// Buffer: one block, freed when its owner goes. It never touches the memory, which may be a device's.
+// Buffer: owns one block, and frees it in its destructor. It never touches the memory, which may be a device's.
 //
-// Move-only, and for one thread at a time.
+// It is move-only. Only one thread may use a Buffer at a time.
 #ifndef BFC_BUFFER_H_
 #define BFC_BUFFER_H_
 
@@ -41,7 +41,7 @@ class Buffer {
   void* data() const noexcept { return block_.data; }
   size_t size() const noexcept { return block_.bytes; }
 
-  // Leaves the buffer empty, and the block for the caller to free.
+  // Gives up ownership: the buffer becomes empty, and the caller must free the block.
   [[nodiscard]] void* release() noexcept { return std::exchange(block_, {}).data; }
 
  private:

@@ -20,11 +20,11 @@ namespace bfc {
 
 class CcclResource {
  public:
-  // From the default allocator of the device that is current now.
+  // Uses the default allocator of the device that is current when the resource is made.
   CcclResource() : from_(CurrentDeviceAllocator()) {}
   explicit CcclResource(AllocatorRef from) : from_(from) {}
 
-  // An alignment of 0 is the least, 256. 0 bytes gives null.
+  // An alignment of 0 means the minimum, 256. Returns null for 0 bytes.
   [[nodiscard]] void* allocate(::cuda::stream_ref stream, size_t bytes, size_t alignment = 0) {
     return internal::CheckBlock(
         bfc_allocate_async(from_.handle(), bytes, alignment, internal::AsCompiled(stream.get())), bytes);
@@ -41,7 +41,7 @@ class CcclResource {
     internal::CheckFree(bfc_free(from_.handle(), block));
   }
 
-  // The same four, by CCCL 3.0's names.
+  // The same four operations, under the names that CCCL 3.0 uses.
   [[nodiscard]] void* allocate_async(size_t bytes, size_t alignment, ::cuda::stream_ref stream) {
     return allocate(stream, bytes, alignment);
   }

@@ -1,9 +1,10 @@
 // A Timeline for a program that tracks its work with a counter, and not with events.
 //
-// A free on any stream is stamped with `freed_at()`. That stream can reuse the memory at once, and
-// everyone else once `safe_frontier()` has reached the stamp. Nothing ever waits for the frontier
-// but the option `retry`. Both functions may be called from any thread, must never go down, and may
-// not call the allocator.
+// Each free on a stream is stamped with the current value of `freed_at()`. That stream can reuse the
+// memory at once. Anyone else can reuse it once `safe_frontier()` has reached the stamp. A counter can
+// only be polled, so a request does not wait for the frontier unless the option `retry` is set.
+//
+// Both functions must be thread-safe, must never decrease, and must not call the allocator.
 #ifndef BFC_COUNTER_TIMELINE_H_
 #define BFC_COUNTER_TIMELINE_H_
 
@@ -29,7 +30,7 @@ class CounterTimeline final : public Timeline {
   absl::StatusOr<uint64_t> StreamId(Stream stream) override { return stream.handle; }
   absl::StatusOr<std::unique_ptr<Capture>> Follow(Stream /*stream*/) override { return Unsupported(); }
 
-  // One above the stamp, since a fence is never 0.
+  // The fence is the stamp plus one, since a stamp may be 0 and a fence may not.
   absl::StatusOr<Fence> Record(Stream /*stream*/, Fence /*reuse*/) override { return freed_at_() + 1; }
   void Discard(Fence /*fence*/) override {}
   absl::StatusOr<bool> HasPassed(Fence fence) override { return fence - 1 <= safe_frontier_(); }

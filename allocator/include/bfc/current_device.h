@@ -1,4 +1,4 @@
-// The default allocator of the calling thread's CUDA device. Needs the CUDA runtime.
+// Finds the default allocator of the calling thread's current CUDA device. Needs the CUDA runtime. Thread-safe.
 #ifndef BFC_CURRENT_DEVICE_H_
 #define BFC_CURRENT_DEVICE_H_
 

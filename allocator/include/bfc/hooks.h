@@ -1,4 +1,7 @@
 // Your own backing, streams and callbacks, to give to BfcAllocator::Create.
+//
+// The callbacks run on threads that are calling the allocator, with no lock held, so they may call the
+// allocator themselves.
 #ifndef BFC_HOOKS_H_
 #define BFC_HOOKS_H_
 
@@ -15,6 +18,7 @@
 
 namespace bfc {
 
+// What on_out_of_memory is told about a failed request.
 struct OutOfMemory {
   Verdict verdict = Verdict::kUnknown;
   uint64_t requested_bytes = 0;
@@ -27,23 +31,23 @@ struct OutOfMemory {
 
 // Every member is optional.
 struct Hooks {
-  // In place of the `backing` option.
+  // Replaces the backing that the option `backing` names.
   std::shared_ptr<Backing> backing;
-  // In place of the backing's own streams.
+  // Replaces the Timeline that comes with the backing.
   std::shared_ptr<Timeline> timeline;
 
-  // The callbacks run with no lock held, and may call the allocator. The first two run on the thread
-  // that made the request, and are not triggered by a request that fails inside either. Another
-  // allocator's callbacks are.
+  // on_pressure and on_out_of_memory run on the thread that made the request. They do not recurse: if one of
+  // them makes a request to this allocator and it fails, neither is called again. A request to another
+  // allocator still triggers that allocator's callbacks.
 
   // A request is about to fail. Free what you can and return true to have it tried again.
   std::function<bool(size_t bytes)> on_pressure;
   // A request has failed, and its dump is on disk.
   std::function<void(const OutOfMemory&)> on_out_of_memory;
-  // The pool has gained or released a region, or a run of pages. These come in order and one at a
-  // time, but after the fact, and perhaps on another thread that is using the allocator. To act
+  // The pool has gained or released a region, or a run of pages. These calls come in order and one at a
+  // time, but only after the change, and perhaps on another thread that is using the allocator. To act
   // before memory is first used or while it is still mapped, wrap the result of MakeBacking.
-  // The last releases come from the allocator's destructor, when it may no longer be called.
+  // The last releases are reported by the allocator's destructor, and those calls must not use the allocator.
   std::function<void(AddressRange)> on_region_gained;
   std::function<void(AddressRange)> on_region_released;
 };

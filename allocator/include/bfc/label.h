@@ -1,5 +1,7 @@
 // Labels say who owns an allocation. A thread's current label and step go into every block that it
 // allocates, from any allocator, and come back in dumps and failure messages.
+//
+// Any thread may use a Label. A ScopedLabel must be destroyed on the thread that made it, innermost first.
 #ifndef BFC_LABEL_H_
 #define BFC_LABEL_H_
 
@@ -8,12 +10,12 @@
 
 namespace bfc {
 
-// A name, kept for the life of the process. Making one takes a lock; using one does not.
+// An interned name, kept for the life of the process. Making one takes a lock; using one does not.
 class Label {
  public:
   // No label.
   Label() = default;
-  // Names are cut at 1,024 bytes. While four million are in use at once, new ones share one label.
+  // Names are cut at 1,024 bytes. If four million names are in use at once, further ones all share one label.
   explicit Label(std::string_view name);
 
   std::string_view name() const;
@@ -24,12 +26,13 @@ class Label {
   uint32_t id_ = 0;
 };
 
-// Sets this thread's label, and perhaps its step, until the end of the scope. The innermost wins.
+// Sets this thread's label, and optionally its step, until the end of the scope. The innermost scope wins.
 class ScopedLabel {
  public:
   explicit ScopedLabel(Label label);
   ScopedLabel(Label label, uint64_t step);
-  // The memory of a name given as text is reused once no scope, live block or running trace has it.
+  // Unlike a Label, a name that is given as text is not kept for ever. Its memory is reused once no scope,
+  // live block or running trace refers to it.
   explicit ScopedLabel(std::string_view name);
   ScopedLabel(std::string_view name, uint64_t step);
   ~ScopedLabel();

@@ -1,6 +1,7 @@
 // An allocator's options. docs/options.md describes each one under its key.
 //
-// An option that is left empty takes its value from the BFC_OPTIONS variable, else its default.
+// An option that is left empty takes its value from the environment variable BFC_OPTIONS, or else its
+// default. These are plain values, and the functions are thread-safe.
 #ifndef BFC_OPTIONS_H_
 #define BFC_OPTIONS_H_
 
@@ -69,13 +70,14 @@ struct Options {
   bool use_environment = true;
 };
 
-// Reads "key=value,key=value" over `base`. An error names the key and says what is valid.
+// Parses "key=value,key=value". Keys that the text leaves out keep their values from `base`.
+// An error names the key and says what is valid.
 absl::StatusOr<Options> ParseOptions(std::string_view text, Options base = {});
 
 // Reads "8GiB", "8G", "1.5 gb" or plain bytes. Every unit is a power of 1024.
 absl::StatusOr<uint64_t> ParseBytes(std::string_view text);
 
-// Every key with its values, a line each.
+// Lists every key and the values that it accepts, one key per line.
 std::string DescribeOptions();
 
 }  // namespace bfc

@@ -1,4 +1,7 @@
-// An allocator's counters, all taken at one moment. Sizes count padding.
+// An allocator's counters and recent history, as plain values.
+//
+// The members of one Stats were all read at the same moment. Sizes include padding, so they can exceed
+// what was requested.
 #ifndef BFC_STATS_H_
 #define BFC_STATS_H_
 
@@ -20,7 +23,7 @@ struct Stats {
 
   uint64_t chunks_in_use = 0;
   uint64_t bytes_in_use = 0;
-  // Freed, but not yet known to be finished with by a stream or a graph.
+  // Freed by the program, but a stream or a graph may still be using it.
   uint64_t pending_bytes = 0;
   // Held from the backing: in use, pending or free.
   uint64_t pool_bytes = 0;
@@ -29,8 +32,8 @@ struct Stats {
   // Host memory that the allocator's own tables take, and the labels that all allocators share.
   uint64_t bookkeeping_bytes = 0;
 
-  // Pages taken out of one hole to back a block elsewhere, because the limit or the device had no room
-  // for new ones. Each costs driver calls. Since creation or the last ClearStats.
+  // Pages that were unmapped from free memory and mapped under a new block, because the limit or the device
+  // had no room for more pages. Each move costs driver calls. Counted since creation or the last ClearStats.
   uint64_t num_page_moves = 0;
 };
 
@@ -43,7 +46,7 @@ struct Snapshot {
 struct History {
   // Consecutive actions, oldest first.
   std::vector<Snapshot> snapshots;
-  // The earlier actions, which the ring no longer holds.
+  // How many earlier actions have been overwritten. The option `history` sets how many are kept.
   uint64_t overwritten = 0;
 };
 

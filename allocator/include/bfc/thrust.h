@@ -1,7 +1,9 @@
 // ThrustAllocator: for thrust::device_vector, and for an algorithm's temporary storage. Thread-safe.
 //
-// Thrust names no stream, so the allocator has one, by default stream 0, and frees in its order. Unlike
-// cudaFree that waits for nothing: work on a non-blocking stream must be finished, or ordered before it.
+// Thrust does not tell an allocator which stream it is working on. So a ThrustAllocator has a stream of its
+// own, by default stream 0, and allocates and frees in that stream's order. Unlike cudaFree, such a free does
+// not wait for the device. Work that uses the block on a non-blocking stream must have finished by then, or
+// be ordered before the free.
 #ifndef BFC_THRUST_H_
 #define BFC_THRUST_H_
 
@@ -54,7 +56,7 @@ class ThrustAllocator : public thrust::device_malloc_allocator<T> {
     internal::CheckFree(bfc_free_async(from_.handle(), block.get(), stream_));
   }
 
-  // Members, so that they hide the base's, which finds any two equal.
+  // These are members so that they hide the base class's operators, for which any two allocators are equal.
   template <typename U>
   bool operator==(const ThrustAllocator<U>& other) const noexcept {
     return from_ == other.from_ && stream_ == other.stream_;

@@ -1,9 +1,14 @@
 // Streams, and how a pool learns that their work is done. The CUDA backings bring their own
 // Timeline; implement one only for streams of another kind.
 //
-// Any method may be called from any thread, at the same time as any other, and never under the
-// pool's allocation lock. A Stream is passed only while its user vouches for it: during the call
-// that named it, between KeepStream and ForgetStream, or between RecordStream and the free.
+// A program may destroy a stream at any time, so the pool passes a Stream to a Timeline only while the
+// stream is known to exist:
+//  - during the allocator call that named it,
+//  - between KeepStream and ForgetStream, or
+//  - between RecordStream and the free of that block.
+//
+// An implementation must be thread-safe: any method may be called from any thread, at the same time as
+// any other. None is called under the pool's allocation lock.
 #ifndef BFC_TIMELINE_H_
 #define BFC_TIMELINE_H_
 
@@ -29,14 +34,16 @@ struct Stream {
   uintptr_t handle = 0;
 };
 
-// One stream's part in one graph capture.
+// The state of a graph capture that a stream takes part in. Memory that a capture has used must stay reserved
+// for as long as its graph can be launched, so the pool needs to know when that ends.
 class Capture {
  public:
   virtual ~Capture() = default;
 
-  // The capture has not ended. May call the driver, but never spoils the capture.
+  // True until the capture ends. It may call the driver, but must not invalidate the capture.
   virtual bool IsOpen() = 0;
-  // The graph and every executable made from it are gone, or the capture was aborted. Calls nothing.
+  // True once the graph and every executable made from it are destroyed, or the capture was aborted.
+  // It must not call the driver.
   virtual bool IsGone() const = 0;
 };
 
@@ -48,26 +55,27 @@ class Timeline {
   enum class HandleKind {
     kOrdinary,   // Its owner may destroy it, and the value may then name a new stream.
     kPermanent,  // Always valid and always the same stream, like CUDA's legacy default stream.
-    kPerThread,  // Names a different stream on each thread, so it can never be kept.
+    kPerThread,  // Names a different stream on each thread, so KeepStream cannot apply to it.
   };
 
   virtual ~Timeline() = default;
 
-  // Calls nothing.
+  // Decides from the handle's value alone. It must not call the driver.
   virtual HandleKind KindOf(Stream stream) const = 0;
   // 0 if the stream is not being captured, else a number unique to the capture.
   virtual absl::StatusOr<uint64_t> CaptureId(Stream stream) = 0;
-  // Unique for the life of the process. Never called on a stream that is being captured.
+  // An id that, unlike a handle, is never reused in this process. Never called on a stream that is being captured.
   virtual absl::StatusOr<uint64_t> StreamId(Stream stream) = 0;
-  // Starts to follow the capture that the stream is in.
+  // Returns an object that tracks the capture that the stream is in.
   virtual absl::StatusOr<std::unique_ptr<Capture>> Follow(Stream stream) = 0;
 
-  // Marks the work queued so far. Moves `reuse` there if it is not 0; otherwise makes a new fence.
-  // kFailedPrecondition means that a capture, perhaps of another stream, bars this for now.
+  // Returns a fence that passes when the work queued on the stream so far is done. If `reuse` is not 0, it is an
+  // earlier fence that the new one replaces, and may be recorded again instead of making another.
+  // kFailedPrecondition means that a capture, perhaps of another stream, forbids recording for now.
   virtual absl::StatusOr<Fence> Record(Stream stream, Fence reuse) = 0;
-  // The pool is done with the fence, passed or not.
+  // The pool no longer needs the fence. It may not have passed yet.
   virtual void Discard(Fence fence) = 0;
-  // Never blocks.
+  // Whether the work before the fence is done. Never blocks.
   virtual absl::StatusOr<bool> HasPassed(Fence fence) = 0;
   // Makes the stream's later work wait for the fence, without blocking the host.
   virtual absl::Status Wait(Stream stream, Fence fence) = 0;
@@ -76,8 +84,9 @@ class Timeline {
   // Blocks the host until all work queued so far, on every stream, is done.
   virtual absl::Status BlockOnAll() = 0;
 
-  // If false, the three above are never called, and only HasPassed ends a free. The pool then fences
-  // every free at once, so that none is held up by a later one. Never changes.
+  // If false, the pool never calls Wait, Block or BlockOnAll, and only polls with HasPassed. It then records a
+  // fence at every free, since a fence that was recorded later would also wait for later work.
+  // The result must never change.
   virtual bool can_wait() const { return true; }
 };
 

@@ -1,4 +1,4 @@
-// The causes of running out of memory.
+// The causes of running out of memory, as errors, dumps and `bfc explain` name them.
 #ifndef BFC_VERDICT_H_
 #define BFC_VERDICT_H_
 
@@ -6,14 +6,14 @@
 
 namespace bfc {
 
-// Why a request failed. The first four are tested in this order.
+// Why a request failed. The first four are tested in this order, and the first that applies is the verdict.
 enum class Verdict {
   kTooLarge,       // The request alone is over the limit.
   kFull,           // The bytes in use plus the request are over the limit.
   kDeviceRefused,  // The limit allowed the pool to grow, and the backing said no.
   kFragmented,     // There is room, but not in one piece.
-  kNoFailure,      // Of a dump that records no failure.
-  kUnknown,        // Of a dump that lacks the facts.
+  kNoFailure,      // Only for a dump: it records no failure.
+  kUnknown,        // Only for a dump: it lacks the facts to decide.
 };
 
 // "too_large", "full", "device_refused", "fragmented", "no_failure" or "unknown".
