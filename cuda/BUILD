@@ -1,6 +1,6 @@
 load("//tools/build:rules.bzl", "bfc_library", "if_cuda")
 
-# All that speaks to the CUDA driver. It knows no allocator.
+# All the code that calls the CUDA driver. It knows nothing of pools: of //allocator, it may use only base.
 bfc_library(
     name = "cuda",
     srcs = glob(["*.cc"]),
@@ -21,7 +21,9 @@ bfc_library(
         "//tests/cuda:__subpackages__",
     ],
     deps = [
+        "//allocator/base",
         "@bfc_cuda//:headers",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",
@@ -29,7 +31,7 @@ bfc_library(
     ],
 )
 
-# No platform has this, so a host-only build skips the targets that ask for it. The usual
+# No platform has this constraint, so a host-only build skips the targets that require it. The usual
 # @platforms//:incompatible cannot be loaded without a download.
 constraint_setting(name = "headers")
 

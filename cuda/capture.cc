@@ -11,7 +11,8 @@ using Flag = std::shared_ptr<std::atomic<bool>>;
 
 struct CaptureInfo {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  // Not 0. Like `graph`, valid only while the status is "active".
+  // The driver's id plus one, so that 0 can mean "no capture". This and `graph` are valid only while the
+  // capture is active.
   uint64_t id = 0;
   CUgraph graph = nullptr;
 };
@@ -23,17 +24,18 @@ absl::Status GetInfo(const Driver& driver, CUstream stream, CaptureInfo& info) {
   return status;
 }
 
-// Runs on a thread of the driver's, where no CUDA call is allowed.
-void CUDA_CB Raise(void* pointer) {
+// The user object's destructor. It runs on one of the driver's threads, where no CUDA call is allowed.
+void CUDA_CB SetFlag(void* pointer) {
   const std::unique_ptr<Flag> flag(static_cast<Flag*>(pointer));
   (*flag)->store(true, std::memory_order_release);
 }
 
-// The graph hands its reference on to its clones and executables, and they to their launches.
-absl::Status RaiseWhenGone(const Driver& driver, CUgraph graph, const Flag& flag) {
+// Attaches a user object to the graph. The graph's clones, its executables and their running launches all hold
+// references to that object, so the flag is set only when the last of them is gone.
+absl::Status SetFlagWhenGraphIsDestroyed(const Driver& driver, CUgraph graph, const Flag& flag) {
   auto* owned = new Flag(flag);
   CUuserObject object = nullptr;
-  absl::Status status = driver.cuUserObjectCreate(&object, owned, Raise, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
+  absl::Status status = driver.cuUserObjectCreate(&object, owned, SetFlag, 1, CU_USER_OBJECT_NO_DESTRUCTOR_SYNC);
   if (!status.ok()) {
     delete owned;
     return status;
@@ -43,6 +45,8 @@ absl::Status RaiseWhenGone(const Driver& driver, CUgraph graph, const Flag& flag
   return status;
 }
 
+// Brings the witness into the stream's capture. A capture cannot end while a forked stream is unjoined, so the
+// witness is joined back at once.
 absl::Status ForkAndJoin(const Driver& driver, CUstream stream, CUstream witness) {
   CUevent event = nullptr;
   absl::Status status = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
@@ -57,12 +61,14 @@ absl::Status ForkAndJoin(const Driver& driver, CUstream stream, CUstream witness
 
 }  // namespace
 
-bool CaptureWatch::IsOpen() const {
+bool TrackedCapture::IsOpen() const {
+  // After a fork or during exit the driver cannot be asked, so assume that the capture is open while its graph exists.
   if (!CheckUsable().ok()) return !IsGone();
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (witness_ == nullptr) return false;
   device_
       .RunRelaxed([&](const Driver& driver) {
+        mutex_.AssumeHeld();
         CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_ACTIVE;
         absl::Status status = driver.cuStreamIsCapturing(witness_, &capture);
         if (!status.ok() || capture != CU_STREAM_CAPTURE_STATUS_NONE) return status;
@@ -72,8 +78,9 @@ bool CaptureWatch::IsOpen() const {
   return witness_ != nullptr;
 }
 
-absl::StatusOr<uint64_t> CaptureWatcher::CaptureId(CUstream stream) {
-  // It cannot be captured, and the driver refuses to say so while a blocking stream is.
+absl::StatusOr<uint64_t> CaptureTracker::CaptureId(CUstream stream) {
+  // The legacy stream can never be captured. Asking the driver about it would fail while any blocking stream is
+  // being captured.
   if (IsLegacy(stream)) return 0;
   CaptureInfo info;
   absl::Status status = device_.Run([&](const Driver& driver) { return GetInfo(driver, stream, info); });
@@ -83,47 +90,47 @@ absl::StatusOr<uint64_t> CaptureWatcher::CaptureId(CUstream stream) {
   return InvalidatedId(stream);
 }
 
-absl::StatusOr<uint64_t> CaptureWatcher::InvalidatedId(CUstream stream) {
-  std::lock_guard lock(mutex_);
-  for (const std::shared_ptr<CaptureWatch>& watch : watches_) {
-    if (watch->followed_ == stream && watch->IsOpen()) return watch->id_;
+absl::StatusOr<uint64_t> CaptureTracker::InvalidatedId(CUstream stream) {
+  MutexLock lock(mutex_);
+  for (const std::shared_ptr<TrackedCapture>& capture : captures_) {
+    if (capture->user_stream_ == stream && capture->IsOpen()) return capture->id_;
   }
   return absl::FailedPreconditionError("the stream's graph capture has been invalidated; end it first");
 }
 
-absl::StatusOr<std::shared_ptr<const CaptureWatch>> CaptureWatcher::Follow(CUstream stream) {
+absl::StatusOr<std::shared_ptr<const TrackedCapture>> CaptureTracker::Follow(CUstream stream) {
   absl::StatusOr<Device> owner = device_.OwnerOf(stream);
   if (!owner.ok()) return owner.status();
-  std::shared_ptr<CaptureWatch> watch;
+  std::shared_ptr<TrackedCapture> capture;
   absl::Status status = owner->RunRelaxed([&](const Driver& driver) {
     CaptureInfo info;
-    if (absl::Status asked = GetInfo(driver, stream, info); !asked.ok()) return asked;
+    if (absl::Status queried = GetInfo(driver, stream, info); !queried.ok()) return queried;
     if (info.status != CU_STREAM_CAPTURE_STATUS_ACTIVE) {
       return absl::FailedPreconditionError("the stream is not in a valid graph capture");
     }
     CUstream witness = nullptr;
-    // A blocking witness would bar the legacy stream for as long as the capture lasts.
+    // While a blocking stream is being captured nobody can use the legacy stream, so the witness is non-blocking.
     if (absl::Status made = driver.cuStreamCreate(&witness, CU_STREAM_NON_BLOCKING); !made.ok()) return made;
-    watch.reset(new CaptureWatch(*owner, witness));
-    absl::Status joined = RaiseWhenGone(driver, info.graph, watch->gone_);
+    capture.reset(new TrackedCapture(*owner, witness));
+    absl::Status joined = SetFlagWhenGraphIsDestroyed(driver, info.graph, capture->gone_);
     if (joined.ok()) joined = ForkAndJoin(driver, stream, witness);
     if (joined.ok()) {
-      watch->followed_ = stream;
-      watch->id_ = info.id;
+      capture->user_stream_ = stream;
+      capture->id_ = info.id;
     }
     return joined;
   });
-  if (watch == nullptr) return status;
-  // Kept after a failure too, since the witness may be in the capture and must outlast it.
-  std::lock_guard lock(mutex_);
-  Sweep();
-  watches_.push_back(watch);
+  if (capture == nullptr) return status;
+  // Keep it even after a failure, since the witness may already be in the capture and must outlive it.
+  MutexLock lock(mutex_);
+  DropEndedCaptures();
+  captures_.push_back(capture);
   if (!status.ok()) return status;
-  return watch;
+  return capture;
 }
 
-void CaptureWatcher::Sweep() {
-  watches_.remove_if([](const std::shared_ptr<CaptureWatch>& watch) { return !watch->IsOpen(); });
+void CaptureTracker::DropEndedCaptures() {
+  captures_.remove_if([](const std::shared_ptr<TrackedCapture>& capture) { return !capture->IsOpen(); });
 }
 
 }  // namespace bfc::cuda

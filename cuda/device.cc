@@ -1,12 +1,19 @@
 #include "cuda/device.h"
 
 #include <map>
-#include <mutex>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "allocator/base/mutex.h"
 
 namespace bfc::cuda {
 namespace {
+
+// The devices whose primary context has been retained, so that each is retained only once.
+struct OpenedDevices {
+  Mutex mutex;
+  std::map<int, Device> by_ordinal ABSL_GUARDED_BY(mutex);
+};
 
 absl::Status FindDevice(const Driver& driver, int ordinal, CUdevice* device) {
   int count = 0;
@@ -18,14 +25,15 @@ absl::Status FindDevice(const Driver& driver, int ordinal, CUdevice* device) {
   return driver.cuDeviceGet(device, ordinal);
 }
 
-absl::Status RunIn(const Driver& driver, CUcontext context, Device::Calls calls) {
+absl::Status RunInContext(const Driver& driver, CUcontext context, Device::Calls calls) {
   if (absl::Status status = CheckUsable(); !status.ok()) return status;
   CUcontext current = nullptr;
   if (absl::Status status = driver.cuCtxGetCurrent(&current); !status.ok()) return status;
   if (current == context) return calls(driver);
   if (absl::Status status = driver.cuCtxPushCurrent(context); !status.ok()) return status;
   absl::Status status = calls(driver);
-  // An error here would disown work that is done, and the next call reports it anyway.
+  // Ignore an error here. Returning it would say that `calls` had failed when they took effect, and the driver
+  // will report it again on the next call.
   driver.cuCtxPopCurrent.raw(&current);
   return status;
 }
@@ -33,27 +41,27 @@ absl::Status RunIn(const Driver& driver, CUcontext context, Device::Calls calls)
 }  // namespace
 
 absl::StatusOr<Device> Device::Open(int ordinal) {
-  static std::mutex mutex;
-  static auto& opened = *new std::map<int, Device>;
+  // Never destroyed, since static destructors may still open a device.
+  static auto& opened = *new OpenedDevices;
 
   absl::StatusOr<const Driver*> driver = Driver::Get();
   if (!driver.ok()) return driver.status();
-  std::lock_guard lock(mutex);
-  if (auto found = opened.find(ordinal); found != opened.end()) return found->second;
+  MutexLock lock(opened.mutex);
+  if (auto found = opened.by_ordinal.find(ordinal); found != opened.by_ordinal.end()) return found->second;
   CUdevice device = 0;
   CUcontext context = nullptr;
   absl::Status status = FindDevice(**driver, ordinal, &device);
   if (!status.ok()) return status;
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
-  // A driver may want a current context for this. If so, no capture is under way on this thread.
+  // Changing the mode may fail on a thread that has no current context. Such a thread is not capturing, so carry on.
   const bool relaxed = (*driver)->cuThreadExchangeStreamCaptureMode.raw(&mode) == CUDA_SUCCESS;
   status = (*driver)->cuDevicePrimaryCtxRetain(&context, device);
   if (relaxed) (*driver)->cuThreadExchangeStreamCaptureMode.raw(&mode);
   if (!status.ok()) return status;
-  return opened.emplace(ordinal, Device(*driver, ordinal, device, context)).first->second;
+  return opened.by_ordinal.emplace(ordinal, Device(*driver, ordinal, device, context)).first->second;
 }
 
-absl::Status Device::Run(Calls calls) const { return RunIn(*driver_, context_, calls); }
+absl::Status Device::Run(Calls calls) const { return RunInContext(*driver_, context_, calls); }
 
 absl::Status Device::RunRelaxed(Calls calls) const {
   return Run([&](const Driver& driver) {
@@ -65,7 +73,7 @@ absl::Status Device::RunRelaxed(Calls calls) const {
   });
 }
 
-absl::Status Device::Dispose(Calls calls) const { return CheckUsable().ok() ? RunRelaxed(calls) : absl::OkStatus(); }
+absl::Status Device::RunCleanup(Calls calls) const { return CheckUsable().ok() ? RunRelaxed(calls) : absl::OkStatus(); }
 
 absl::StatusOr<std::string> Device::Name() const {
   char name[256] = {};
@@ -100,12 +108,13 @@ absl::StatusOr<Device> Device::OwnerOf(CUstream stream) const {
   if (context == context_) return *this;
 
   CUdevice device = 0;
-  status = RunIn(*driver_, context, [&](const Driver& driver) { return driver.cuCtxGetDevice(&device); });
+  status = RunInContext(*driver_, context, [&](const Driver& driver) { return driver.cuCtxGetDevice(&device); });
   if (!status.ok()) return status;
-  // A CUdevice is its ordinal. If a driver broke that habit, the contexts would differ below.
+  // In practice a CUdevice equals its ordinal, though CUDA does not promise it. If it did not, the comparison of
+  // contexts below would fail, so the wrong device is never returned.
   absl::StatusOr<Device> owner = Open(device);
   if (!owner.ok() || owner->context_ == context) return owner;
-  // Such a context could be destroyed under the events that were made in it.
+  // The user could destroy any other context while it still held our events.
   return absl::InvalidArgumentError(absl::StrCat("the stream was not made in the primary context of CUDA device ",
                                                  device, "; streams of other contexts are not supported"));
 }

@@ -1,7 +1,9 @@
-// One GPU, through its primary context: the one that the runtime API uses.
+// One GPU, reached through its primary context, which is the context that the CUDA runtime API uses.
 //
-// Every call leaves the thread's current context and capture mode as it found them. The context is
-// retained for the rest of the process. A Device is a small value that any thread may use.
+// Every method leaves the calling thread's current context and capture mode as it found them. The primary
+// context is retained for the rest of the process, so a Device never becomes invalid.
+//
+// A Device is a small, immutable value: copy it freely, and use it from any thread.
 #ifndef BFC_CUDA_DEVICE_H_
 #define BFC_CUDA_DEVICE_H_
 
@@ -21,16 +23,19 @@ class Device {
   // Loads the driver if need be.
   static absl::StatusOr<Device> Open(int ordinal);
 
-  // Makes the calls with the context current. For those that a graph capture always permits.
+  // Runs `calls` with this device's context current. Use it only for driver calls that are always permitted
+  // during a graph capture.
   absl::Status Run(Calls calls) const;
-  // As Run, in relaxed capture mode, without which they could spoil a capture on any thread.
+  // Like Run, but in relaxed capture mode. In the default mode, a call such as cuMemAlloc invalidates a capture
+  // that is open on any thread.
   absl::Status RunRelaxed(Calls calls) const;
-  // As RunRelaxed, for calls that give something back. Once the driver must be left alone, leaks it.
-  absl::Status Dispose(Calls calls) const;
+  // Like RunRelaxed, for calls that release a resource. After a fork or during exit (see CheckUsable), it skips
+  // the calls and returns OK, which leaks the resource.
+  absl::Status RunCleanup(Calls calls) const;
 
   absl::StatusOr<std::string> Name() const;
   absl::StatusOr<int> Attribute(CUdevice_attribute attribute) const;
-  // An error, with the reason, unless device `peer` can be given access to this one's memory.
+  // Returns OK if device `peer` can be given access to this device's memory, and otherwise the reason.
   absl::Status CheckPeer(int peer) const;
   // The device that a stream was made on. An error if it was not made in a primary context.
   absl::StatusOr<Device> OwnerOf(CUstream stream) const;

@@ -7,10 +7,11 @@
 
 #include <atomic>
 #include <cstdlib>
-#include <mutex>
 #include <string>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "allocator/base/mutex.h"
 
 namespace bfc::cuda {
 namespace {
@@ -24,9 +25,11 @@ struct KnownError {
   const char* advice;
 };
 
+// CUDA calls an error sticky if every later call in the process returns it too.
 constexpr char kSticky[] = "earlier work on the device failed, and CUDA is unusable until the process restarts";
 
-// Numbers, since CUDA 12.0 lacks some of the names. Names, since a driver that cannot start gives none.
+// The errors are given as numbers because CUDA 12.0's header lacks some of the enumerators. Their names are
+// spelt out because a driver that cannot start cannot be asked for them.
 constexpr KnownError kKnownErrors[] = {
     {2, "OUT_OF_MEMORY", Code::kResourceExhausted, nullptr},
     {3, "NOT_INITIALIZED", Code::kFailedPrecondition, "was this process forked from one that had used CUDA?"},
@@ -60,16 +63,20 @@ std::atomic<Process> process{Process::kRunning};
 void NoteExit() { process.store(Process::kExiting, std::memory_order_relaxed); }
 void NoteFork() { process.store(Process::kForked, std::memory_order_relaxed); }
 
-// A static allocator is destroyed before any atexit handler that was set while it was being made.
-// The main thread's thread-locals are destroyed earlier still.
-void WatchMainThread() {
-  struct Watch {
-    ~Watch() { NoteExit(); }
+// The atexit handler is too late for an allocator with static storage. The handler is registered while that
+// allocator is being constructed, so it runs after the allocator's destructor. The main thread's thread-locals
+// are destroyed before any static object, so one of those notices the exit in time.
+void DetectExitOnMainThread() {
+  struct ExitDetector {
+    ~ExitDetector() { NoteExit(); }
   };
   if (syscall(SYS_gettid) == getpid()) {
-    thread_local Watch watch;
+    thread_local ExitDetector detector;
   }
 }
+
+constinit Mutex load_mutex;
+constinit const Driver* loaded_driver ABSL_GUARDED_BY(load_mutex) = nullptr;
 
 }  // namespace
 
@@ -131,23 +138,20 @@ absl::StatusOr<Driver> Driver::Load(const char* library) {
 }
 
 absl::StatusOr<const Driver*> Driver::Get() {
-  static std::mutex mutex;
-  static const Driver* loaded = nullptr;
-
   if (absl::Status usable = CheckUsable(); !usable.ok()) return usable;
-  std::lock_guard lock(mutex);
-  if (loaded == nullptr) {
-    // A failure is not remembered: a driver that is not ready yet may be on the next try.
+  MutexLock lock(load_mutex);
+  if (loaded_driver == nullptr) {
+    // A failure is not remembered: a driver that is not ready yet may be ready on the next try.
     absl::StatusOr<Driver> driver = Load("libcuda.so.1");
     if (!driver.ok()) return driver.status();
-    // Set after cuInit, so that it runs before the driver's own exit handlers.
+    // Exit handlers run in reverse order. Ours is registered after cuInit, so that it runs before the driver's.
     if (std::atexit(NoteExit) != 0 || pthread_atfork(nullptr, nullptr, NoteFork) != 0) {
       return absl::InternalError("cannot set the handlers for exit and fork that CUDA needs");
     }
-    loaded = new Driver(*driver);
+    loaded_driver = new Driver(*driver);
   }
-  WatchMainThread();
-  return loaded;
+  DetectExitOnMainThread();
+  return loaded_driver;
 }
 
 }  // namespace bfc::cuda

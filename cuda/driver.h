@@ -1,6 +1,10 @@
 // The CUDA driver, loaded at run time, so that one binary works with and without a GPU.
 //
-// A Driver never changes once it is loaded, and the library is never unloaded. Thread-safe.
+// A Driver is a table of the driver's functions, each wrapped to return an absl::Status. It never changes
+// once it is loaded, and the library is never unloaded. Most code reaches it through Device::Run (device.h),
+// which makes the right context current first.
+//
+// Thread-safe.
 #ifndef BFC_CUDA_DRIVER_H_
 #define BFC_CUDA_DRIVER_H_
 
@@ -66,7 +70,8 @@ absl::Status ToStatus(CUresult result, const char* call, PFN_cuGetErrorName_v600
 template <typename Pointer>
 struct Function;
 
-// One driver function. `raw` is for the few results that are answers rather than errors.
+// One driver function. Calling it returns a Status. Call `raw` to get the CUresult itself, for results such as
+// CUDA_ERROR_NOT_READY that are answers rather than errors, or for a result that will be ignored.
 template <typename... Arguments>
 struct Function<CUresult (*)(Arguments...)> {
   absl::Status operator()(Arguments... arguments) const { return Check(raw(arguments...)); }
@@ -82,12 +87,14 @@ struct Function<CUresult (*)(Arguments...)> {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is the name being declared.
 #define BFC_CUDA_DECLARE_FUNCTION(name, version) ::bfc::cuda::Function<PFN_##name##_v##version> name;
 
-// cuda.h renames some of these members with macros, alike wherever they are used.
+// cuda.h has macros that rename some functions, such as cuMemAlloc to cuMemAlloc_v2. They rename these members
+// too, which is harmless because every use is renamed in the same way.
 class Driver {
  public:
   // The process's driver, loaded and initialised by the first call that succeeds.
   static absl::StatusOr<const Driver*> Get();
-  // Loads and initialises a driver library. Does not arm CheckUsable, so programs use Get.
+  // Loads and initialises the named library. It does not install the fork and exit handlers that CheckUsable
+  // relies on, so only Get and tests should call it.
   static absl::StatusOr<Driver> Load(const char* library);
 
   // Looks up a function by its unsuffixed name.
@@ -107,8 +114,8 @@ class Driver {
   PFN_cuGetErrorName_v6000 get_error_name_ = nullptr;
 };
 
-// An error once the driver must be left alone: in a forked child, and when the process is exiting.
-// Takes no lock. Check it before taking one, since a child inherits locks as they were.
+// Returns an error when the driver must not be called: in a forked child, and while the process is exiting.
+// It takes no lock. Call it before taking one, since a child may have inherited that lock in its held state.
 absl::Status CheckUsable();
 
 }  // namespace bfc::cuda

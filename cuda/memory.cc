@@ -1,8 +1,11 @@
 #include "cuda/memory.h"
 
+#include "absl/base/macros.h"
+
 namespace bfc::cuda {
 
 absl::StatusOr<uint64_t> Allocate(const Device& device, MemoryKind kind, uint64_t bytes) {
+  ABSL_ASSERT(bytes != 0);
   CUdeviceptr address = 0;
   absl::Status status = device.RunRelaxed([&](const Driver& driver) {
     if (kind == MemoryKind::kDevice) return driver.cuMemAlloc(&address, bytes);
@@ -17,7 +20,7 @@ absl::StatusOr<uint64_t> Allocate(const Device& device, MemoryKind kind, uint64_
 }
 
 absl::Status Free(const Device& device, MemoryKind kind, uint64_t address) {
-  return device.Dispose([&](const Driver& driver) {
+  return device.RunCleanup([&](const Driver& driver) {
     return kind == MemoryKind::kPinned ? driver.cuMemFreeHost(reinterpret_cast<void*>(address))
                                        : driver.cuMemFree(address);
   });
@@ -33,7 +36,8 @@ absl::StatusOr<MemoryInfo> GetMemoryInfo(const Device& device) {
 
 absl::Status Fill(const Device& device, uint64_t address, uint64_t bytes, uint8_t value) {
   return device.RunRelaxed([&](const Driver& driver) {
-    // A memset only joins the legacy stream, which non-blocking streams do not wait for.
+    // cuMemsetD8 only queues the work on the legacy stream. Non-blocking streams do not wait for that stream, so
+    // wait here.
     const absl::Status queued = driver.cuMemsetD8(address, value, bytes);
     return queued.ok() ? driver.cuCtxSynchronize() : queued;
   });

@@ -1,4 +1,7 @@
-// Plain allocations from the driver: device, pinned and managed memory. Thread-safe.
+// Plain allocations from the driver: device, pinned and managed memory. For memory that is mapped page by
+// page, see page_mapper.h.
+//
+// These functions keep no state, and are thread-safe.
 #ifndef BFC_CUDA_MEMORY_H_
 #define BFC_CUDA_MEMORY_H_
 
@@ -18,9 +21,9 @@ struct MemoryInfo {
   uint64_t free_bytes = 0;
 };
 
-// `bytes` is not 0. Pinned memory is pinned for, and addressable from, every device.
+// `bytes` must not be 0. Pinned memory can be used from every device, not only from `device`.
 absl::StatusOr<uint64_t> Allocate(const Device& device, MemoryKind kind, uint64_t bytes);
-// No work may still touch the memory.
+// All work on the memory must have finished, since the driver does not promise to wait for it.
 absl::Status Free(const Device& device, MemoryKind kind, uint64_t address);
 
 absl::StatusOr<MemoryInfo> GetMemoryInfo(const Device& device);

@@ -1,5 +1,7 @@
 #include "cuda/streams.h"
 
+#include "absl/base/macros.h"
+
 namespace bfc::cuda {
 namespace {
 
@@ -35,7 +37,7 @@ absl::Status Event::Record(CUstream stream) const {
   });
 }
 
-absl::StatusOr<bool> Event::HasPassed() const {
+absl::StatusOr<bool> Event::IsComplete() const {
   CUresult result = CUDA_SUCCESS;
   absl::Status status = device.RunRelaxed([&](const Driver& driver) {
     result = driver.cuEventQuery.raw(handle);
@@ -45,7 +47,7 @@ absl::StatusOr<bool> Event::HasPassed() const {
   return result == CUDA_SUCCESS;
 }
 
-absl::Status Event::Block() const {
+absl::Status Event::Synchronize() const {
   return device.RunRelaxed([&](const Driver& driver) { return driver.cuEventSynchronize(handle); });
 }
 
@@ -58,14 +60,14 @@ absl::Status Event::MakeStreamWait(const Device& waiter, CUstream stream) const 
 
 EventPool::~EventPool() {
   for (const Event& event : events_) {
-    event.device.Dispose([&](const Driver& driver) { return driver.cuEventDestroy(event.handle); }).IgnoreError();
+    event.device.RunCleanup([&](const Driver& driver) { return driver.cuEventDestroy(event.handle); }).IgnoreError();
   }
 }
 
-absl::StatusOr<const Event*> EventPool::Take(const Device& device) {
+absl::StatusOr<const Event*> EventPool::Acquire(const Device& device) {
   if (absl::Status status = CheckUsable(); !status.ok()) return status;
   {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     if (std::vector<const Event*>& idle = idle_by_ordinal_[device.ordinal()]; !idle.empty()) {
       const Event* event = idle.back();
       idle.pop_back();
@@ -76,14 +78,15 @@ absl::StatusOr<const Event*> EventPool::Take(const Device& device) {
   absl::Status status =
       device.RunRelaxed([&](const Driver& driver) { return driver.cuEventCreate(&handle, CU_EVENT_DISABLE_TIMING); });
   if (!status.ok()) return status;
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   events_.push_back({device, handle});
   return &events_.back();
 }
 
-void EventPool::GiveBack(const Event* event) {
+void EventPool::Release(const Event* event) {
+  ABSL_ASSERT(event != nullptr);
   if (!CheckUsable().ok()) return;
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   idle_by_ordinal_[event->device.ordinal()].push_back(event);
 }
 

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "cuda/capture.h"
-#include "cuda/page_kinds.h"
+#include "cuda/page_properties.h"
 #include "tests/cuda/gpu.h"
 #include "tests/cuda/misuse.h"
 
@@ -30,7 +30,8 @@ std::string YesNo(bool yes) { return yes ? "yes" : "no"; }
 
 int broken_assumptions = 0;
 
-// Marks an answer that bfc cannot work with, which fails the part once all its questions have been asked.
+// Records that the driver gave an answer that bfc cannot work with. The part goes on with its other questions,
+// and then fails.
 std::string Broken(const std::string& answer) {
   ++broken_assumptions;
   return answer + "  <- BREAKS AN ASSUMPTION";
@@ -64,32 +65,32 @@ void Errors(Gpu& gpu) {
 }
 
 // Takes one page through every step, and names the first that fails.
-absl::Status UsePage(const Gpu& gpu, const CUmemAllocationProp& kind, uint64_t bytes) {
+absl::Status UsePage(const Gpu& gpu, const CUmemAllocationProp& properties, uint64_t bytes) {
   const Api& api = gpu.api();
-  const CUmemAccessDesc access = {kind.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  const CUmemAccessDesc access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
   CUdeviceptr address = 0;
   CUmemGenericAllocationHandle handle = 0;
   absl::Status status = api.cuMemAddressReserve(&address, bytes, bytes, 0, 0);
-  if (status.ok()) status = api.cuMemCreate(&handle, bytes, &kind, 0);
+  if (status.ok()) status = api.cuMemCreate(&handle, bytes, &properties, 0);
   if (status.ok()) status = api.cuMemMap(address, bytes, 0, handle, 0);
   if (status.ok()) status = api.cuMemSetAccess(address, bytes, &access, 1);
-  if (!status.ok() || kind.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return status;
+  if (!status.ok() || properties.requestedHandleTypes == CU_MEM_HANDLE_TYPE_NONE) return status;
   return gpu.Export(reinterpret_cast<void*>(address)).status();
 }
 
 void Handles(Gpu& gpu) {
-  const auto describe = [](const CUmemAllocationProp& kind) {
-    return std::string(kind.allocFlags.gpuDirectRDMACapable != 0 ? "RDMA" : "no RDMA") +
-           (kind.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE ? ", exportable" : ", not exportable");
+  const auto describe = [](const CUmemAllocationProp& properties) {
+    return std::string(properties.allocFlags.gpuDirectRDMACapable != 0 ? "RDMA" : "no RDMA") +
+           (properties.requestedHandleTypes != CU_MEM_HANDLE_TYPE_NONE ? ", exportable" : ", not exportable");
   };
-  const cuda::PageKinds list = Must(cuda::ListPageKinds(gpu.device()));
+  const cuda::PageProperties list = Must(cuda::ListPageProperties(gpu.device()));
   Say("minimum granularity", std::to_string(list.minimum_granularity));
   Say("recommended granularity", std::to_string(list.recommended_granularity));
-  for (const CUmemAllocationProp& kind : list.kinds) {
-    const absl::Status status = UsePage(gpu, kind, list.recommended_granularity);
-    Say("a page: " + describe(kind), status.ok() ? "works" : std::string(status.message()));
+  for (const CUmemAllocationProp& properties : list.candidates) {
+    const absl::Status status = UsePage(gpu, properties, list.recommended_granularity);
+    Say("a page: " + describe(properties), status.ok() ? "works" : std::string(status.message()));
   }
-  Say("a pool's pages", describe(AcceptedPageKind(gpu)));
+  Say("a pool's pages", describe(AcceptedPageProperties(gpu)));
 }
 
 // The kernel touches no memory, so the answer cannot be a fault.
@@ -100,7 +101,7 @@ void Waits(Gpu& gpu) {
   gpu.Call(api.cuMemAlloc, &s.out, s.page);
   const std::pair<const char*, Action> calls[] = {
       {"cuMemSetAccess", [&] { return gpu.Try(api.cuMemSetAccess, s.base, 2 * s.page, &s.access, 1); }},
-      {"cuMemMap", [&] { return gpu.Try(api.cuMemMap, s.vacant, s.page, 0, s.spare, 0); }},
+      {"cuMemMap", [&] { return gpu.Try(api.cuMemMap, s.vacant, s.page, 0, s.single, 0); }},
       {"cuMemUnmap", [&] { return gpu.Try(api.cuMemUnmap, s.base, 2 * s.page); }},
       {"cuMemRelease", [&] { return gpu.Try(api.cuMemRelease, s.pair); }},
       {"cuMemFree", [&] { return gpu.Try(api.cuMemFree, s.out); }},
@@ -192,7 +193,7 @@ void DuringCapture(Gpu& gpu) {
         {"cuMemFree", [&] { return api.cuMemFree.raw(plain); }},
         {"cuMemAddressReserve", [&] { return api.cuMemAddressReserve.raw(&s.out, s.page, 0, 0, 0); }},
         {"cuMemCreate", [&] { return api.cuMemCreate.raw(&s.out, s.page, &s.properties, 0); }},
-        {"cuMemMap", [&] { return api.cuMemMap.raw(s.vacant, s.page, 0, s.spare, 0); }},
+        {"cuMemMap", [&] { return api.cuMemMap.raw(s.vacant, s.page, 0, s.single, 0); }},
         {"cuMemSetAccess", [&] { return api.cuMemSetAccess.raw(s.base, 2 * s.page, &s.access, 1); }},
         {"cuMemUnmap", [&] { return api.cuMemUnmap.raw(unmapped.base, 2 * s.page); }},
         {"cuMemRelease", [&] { return api.cuMemRelease.raw(empty.pair); }},
@@ -226,45 +227,45 @@ void DuringCapture(Gpu& gpu) {
   }
 }
 
-bool IsSoonGone(const cuda::CaptureWatch& watch) {
-  for (int i = 0; i < 200 && !watch.IsGone(); ++i) std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  return watch.IsGone();
+bool IsSoonGone(const cuda::TrackedCapture& tracked) {
+  for (int i = 0; i < 200 && !tracked.IsGone(); ++i) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  return tracked.IsGone();
 }
 
 void Witness(Gpu& gpu) {
   const Api& api = gpu.api();
-  cuda::CaptureWatcher watcher(gpu.device());
+  cuda::CaptureTracker tracker(gpu.device());
   CUstream stream = gpu.NewStream();
   gpu.BeginCapture(stream);
-  std::shared_ptr<const cuda::CaptureWatch> watch = Must(watcher.Follow(stream));
+  std::shared_ptr<const cuda::TrackedCapture> tracked = Must(tracker.Follow(stream));
   gpu.Delay(stream, std::chrono::milliseconds(300));
-  Rely("a joined witness stays in the capture", watch->IsOpen());
-  std::thread([&] { Rely("another thread sees that too", watch->IsOpen()); }).join();
+  Rely("a joined witness stays in the capture", tracked->IsOpen());
+  std::thread([&] { Rely("another thread sees that too", tracked->IsOpen()); }).join();
   CUgraph graph = nullptr;
   CUgraphExec executable = nullptr;
   size_t nodes = 0;
   Must(api.cuStreamEndCapture(stream, &graph));
-  Rely("it leaves when the capture ends", !watch->IsOpen());
+  Rely("it leaves when the capture ends", !tracked->IsOpen());
   Must(api.cuGraphGetNodes(graph, nullptr, &nodes));
   Rely("it adds no node", nodes == 1);
   Must(api.cuGraphInstantiateWithFlags(&executable, graph, 0));
   Must(api.cuGraphDestroy(graph));
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  Rely("an executable keeps the user object", !watch->IsGone());
+  Rely("an executable keeps the user object", !tracked->IsGone());
   Must(api.cuGraphLaunch(executable, stream));
   Must(api.cuGraphExecDestroy(executable));
   std::this_thread::sleep_for(std::chrono::milliseconds(100));
-  Rely("so does a running launch", !watch->IsGone() || api.cuStreamQuery.raw(stream) == CUDA_SUCCESS);
+  Rely("so does a running launch", !tracked->IsGone() || api.cuStreamQuery.raw(stream) == CUDA_SUCCESS);
   gpu.Finish();
-  Rely("then it is destroyed", IsSoonGone(*watch));
+  Rely("then it is destroyed", IsSoonGone(*tracked));
 
   gpu.BeginCapture(stream);
-  watch = Must(watcher.Follow(stream));
+  tracked = Must(tracker.Follow(stream));
   gpu.SpoilCapture(stream);
-  Rely("the witness stays in an invalidated capture", watch->IsOpen());
+  Rely("the witness stays in an invalidated capture", tracked->IsOpen());
   gpu.EndSpoiledCapture(stream);
-  Rely("it leaves when that ends", !watch->IsOpen());
-  Rely("the user object is then destroyed", IsSoonGone(*watch));
+  Rely("it leaves when that ends", !tracked->IsOpen());
+  Rely("the user object is then destroyed", IsSoonGone(*tracked));
 }
 
 int Probe(const std::string& part) {

@@ -41,7 +41,7 @@ Gpu::Gpu(int ordinal) : device_(Must(cuda::Device::Open(ordinal))), api_{*Must(c
 Gpu::~Gpu() {
   // After a failed test, anything here may fail too.
   device_
-      .Dispose([&](const cuda::Driver&) {
+      .RunCleanup([&](const cuda::Driver&) {
         for (CUstream stream : streams_) {
           CUstreamCaptureStatus capture = CU_STREAM_CAPTURE_STATUS_NONE;
           CUgraph graph = nullptr;

@@ -8,31 +8,31 @@
 #include <stdexcept>
 #include <vector>
 
-#include "cuda/page_table.h"
+#include "cuda/page_mapper.h"
 #include "tests/cuda/gpu.h"
 
 namespace bfc::gpu {
 
-// The kind of page that a pool ends up with on this driver, which may be less than the device advertises.
-inline CUmemAllocationProp AcceptedPageKind(const Gpu& gpu) {
-  const std::unique_ptr<cuda::PageTable> table = Must(cuda::PageTable::Open(gpu.device(), 0));
-  if (table == nullptr) throw std::runtime_error("the device has no virtual memory");
-  const uint64_t bytes = table->page_bytes();
-  const uint64_t address = Must(table->Reserve(bytes));
-  Must(table->Map(address, bytes));
-  Must(table->Unmap(address, bytes));
-  Must(table->Unreserve(address, bytes));
-  return table->kind();
+// The allocation properties that a pool ends up with on this driver, which may offer less than the device advertises.
+inline CUmemAllocationProp AcceptedPageProperties(const Gpu& gpu) {
+  const std::unique_ptr<cuda::PageMapper> mapper = Must(cuda::PageMapper::Open(gpu.device(), 0));
+  if (mapper == nullptr) throw std::runtime_error("the device has no virtual memory");
+  const uint64_t bytes = mapper->page_bytes();
+  const uint64_t address = Must(mapper->Reserve(bytes));
+  Must(mapper->Map(address, bytes));
+  Must(mapper->Unmap(address, bytes));
+  Must(mapper->Unreserve(address, bytes));
+  return mapper->properties();
 }
 
-// A reservation of eight pages. The first two are mapped to one handle, and a one-page handle is spare.
+// A reservation of eight pages. The first two are mapped to one handle, and a one-page handle is left unmapped.
 struct Scene {
-  explicit Scene(const Gpu& gpu) : gpu(gpu), api(gpu.api()), properties(AcceptedPageKind(gpu)) {
+  explicit Scene(const Gpu& gpu) : gpu(gpu), api(gpu.api()), properties(AcceptedPageProperties(gpu)) {
     access = {properties.location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
     gpu.Call(api.cuMemGetAllocationGranularity, &page, &properties, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
     gpu.Call(api.cuMemAddressReserve, &base, 8 * page, 0, 0, 0);
     gpu.Call(api.cuMemCreate, &pair, 2 * page, &properties, 0);
-    gpu.Call(api.cuMemCreate, &spare, page, &properties, 0);
+    gpu.Call(api.cuMemCreate, &single, page, &properties, 0);
     gpu.Call(api.cuMemMap, base, 2 * page, 0, pair, 0);
     vacant = base + 4 * page;
   }
@@ -45,7 +45,7 @@ struct Scene {
   CUdeviceptr base = 0;
   CUdeviceptr vacant = 0;
   CUmemGenericAllocationHandle pair = 0;
-  CUmemGenericAllocationHandle spare = 0;
+  CUmemGenericAllocationHandle single = 0;
   // For calls to write to.
   unsigned long long out = 0;
 };
@@ -71,8 +71,8 @@ inline std::vector<Misuse> MemoryMisuses() {
       BFC_MISUSE("create with flags", "flags", cuMemCreate, &s.out, s.page, &s.properties, 1),
       BFC_MISUSE("map at an offset", "indivisible", cuMemMap, s.vacant, s.page, s.page, s.pair, 0),
       BFC_MISUSE("map part of a handle", "indivisible", cuMemMap, s.vacant, s.page, 0, s.pair, 0),
-      BFC_MISUSE("map at an unaligned address", "granularity", cuMemMap, s.vacant + 256, s.page, 0, s.spare, 0),
-      BFC_MISUSE("map over a mapping", "already mapped", cuMemMap, s.base + s.page, s.page, 0, s.spare, 0),
+      BFC_MISUSE("map at an unaligned address", "granularity", cuMemMap, s.vacant + 256, s.page, 0, s.single, 0),
+      BFC_MISUSE("map over a mapping", "already mapped", cuMemMap, s.base + s.page, s.page, 0, s.single, 0),
       BFC_MISUSE("map past the reservation", "reservation", cuMemMap, s.base + 7 * s.page, 2 * s.page, 0, s.pair, 0),
       BFC_MISUSE("unmap part of a mapping", "whole", cuMemUnmap, s.base, s.page),
       BFC_MISUSE("unmap a mapping and a gap", "whole", cuMemUnmap, s.base, 3 * s.page),

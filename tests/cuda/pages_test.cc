@@ -52,7 +52,7 @@ class Arena {
   uint64_t mapped_ = 0;
 };
 
-class FakePageKinds : public FakeGpuTest {
+class FakePageProperties : public FakeGpuTest {
  protected:
   // What the arena's last page is ready for.
   std::string KindOf(const Arena& arena) const {
@@ -62,7 +62,7 @@ class FakePageKinds : public FakeGpuTest {
   }
 };
 
-TEST_F(FakePageKinds, PagesAreReadyForAllThatTheDeviceOffers) {
+TEST_F(FakePageProperties, PagesAreReadyForAllThatTheDeviceOffers) {
   const std::pair<fake::Config, const char*> devices[] = {{{}, "both"},
                                                           {{.rdma = false}, "export"},
                                                           {{.exportable = false}, "rdma"},
@@ -75,7 +75,7 @@ TEST_F(FakePageKinds, PagesAreReadyForAllThatTheDeviceOffers) {
   }
 }
 
-TEST_F(FakePageKinds, OnlyWhatIsRefusedIsGivenUpAndItIsNotAskedForAgain) {
+TEST_F(FakePageProperties, OnlyWhatIsRefusedIsGivenUpAndItIsNotAskedForAgain) {
   for (const char* function : {"cuMemGetAllocationGranularity", "cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
     for (const CUresult error : {CUDA_ERROR_UNKNOWN, CUDA_ERROR_INVALID_VALUE, CUDA_ERROR_INVALID_DEVICE,
                                  CUDA_ERROR_NOT_PERMITTED, CUDA_ERROR_NOT_SUPPORTED}) {
@@ -100,7 +100,7 @@ TEST_F(FakePageKinds, OnlyWhatIsRefusedIsGivenUpAndItIsNotAskedForAgain) {
   }
 }
 
-TEST_F(FakePageKinds, LackOfMemoryAndStickyErrorsAreNotRefusals) {
+TEST_F(FakePageProperties, LackOfMemoryAndStickyErrorsAreNotRefusals) {
   for (const char* function : {"cuMemCreate", "cuMemMap", "cuMemSetAccess"}) {
     for (const int error : {2, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911}) {
       Arena arena;
@@ -113,7 +113,7 @@ TEST_F(FakePageKinds, LackOfMemoryAndStickyErrorsAreNotRefusals) {
   }
 }
 
-TEST_F(FakePageKinds, AnErrorThatEveryKindGetsGivesUpNothing) {
+TEST_F(FakePageProperties, AnErrorThatEveryKindGetsGivesUpNothing) {
   Arena arena;
   fake_->SetStickyError(CUDA_ERROR_UNKNOWN);
   EXPECT_THAT(arena.Grow(kPage), FailsWith(Code::kInternal, "cuMemCreate failed with CUDA_ERROR_UNKNOWN"));
@@ -122,7 +122,7 @@ TEST_F(FakePageKinds, AnErrorThatEveryKindGetsGivesUpNothing) {
   EXPECT_EQ(KindOf(arena), "both");
 }
 
-TEST_F(FakePageKinds, AKindThatHasWorkedIsKept) {
+TEST_F(FakePageProperties, AKindThatHasWorkedIsKept) {
   Arena arena;
   Must(arena.Grow(kPage));
   fake_->FailCall(1, CUDA_ERROR_UNKNOWN, "cuMemCreate");
@@ -131,7 +131,7 @@ TEST_F(FakePageKinds, AKindThatHasWorkedIsKept) {
   EXPECT_EQ(KindOf(arena), "both");
 }
 
-TEST_F(FakePageKinds, AFullDeviceThatRefusesAKindIsOutOfMemory) {
+TEST_F(FakePageProperties, AFullDeviceThatRefusesAKindIsOutOfMemory) {
   fake_->Configure({.capacity = 2 * kPage, .refuse_rdma = {"cuMemCreate"}});
   Arena arena;
   EXPECT_THAT(arena.Grow(3 * kPage), FailsWith(Code::kResourceExhausted, "OUT_OF_MEMORY"));
@@ -139,7 +139,7 @@ TEST_F(FakePageKinds, AFullDeviceThatRefusesAKindIsOutOfMemory) {
   EXPECT_EQ(arena.Grow(2 * kPage), absl::OkStatus());
 }
 
-TEST_F(FakePageKinds, TheDefaultPageIsTheRecommendedGranularityWhereHandlesCanBeExported) {
+TEST_F(FakePageProperties, TheDefaultPageIsTheRecommendedGranularityWhereHandlesCanBeExported) {
   fake_->Configure({.recommended_granularity = 4 * kPage});
   EXPECT_EQ(Arena().pages().page_bytes(), 4 * kPage);
   EXPECT_EQ(Arena(kPage).pages().page_bytes(), kPage) << "the user's choice stands";

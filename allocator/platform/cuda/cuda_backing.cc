@@ -14,14 +14,14 @@
 #include "allocator/platform/host/host_backing.h"
 #include "cuda/device.h"
 #include "cuda/memory.h"
-#include "cuda/page_table.h"
+#include "cuda/page_mapper.h"
 
 namespace bfc {
 namespace {
 
 class CudaPages final : public VirtualMemory {
  public:
-  explicit CudaPages(std::unique_ptr<cuda::PageTable> table) : table_(std::move(table)) {}
+  explicit CudaPages(std::unique_ptr<cuda::PageMapper> table) : table_(std::move(table)) {}
 
   uint64_t page_bytes() const override { return table_->page_bytes(); }
   absl::StatusOr<uint64_t> Reserve(uint64_t bytes) override { return table_->Reserve(bytes); }
@@ -32,7 +32,7 @@ class CudaPages final : public VirtualMemory {
   absl::Status GrantAccess(int device) override { return table_->GrantAccess(device); }
 
  private:
-  const std::unique_ptr<cuda::PageTable> table_;
+  const std::unique_ptr<cuda::PageMapper> table_;
 };
 
 // Pinned pages are resident from the start, so only what the host has free can be had.
@@ -58,7 +58,7 @@ class CudaBacking final : public Backing {
 
   absl::StatusOr<VirtualMemory*> OpenVirtualMemory(uint64_t page_bytes, uint64_t /*limit_bytes*/) override {
     if (kind_ != cuda::MemoryKind::kDevice) return nullptr;
-    BFC_ASSIGN_OR_RETURN(std::unique_ptr<cuda::PageTable> table, cuda::PageTable::Open(device_, page_bytes));
+    BFC_ASSIGN_OR_RETURN(std::unique_ptr<cuda::PageMapper> table, cuda::PageMapper::Open(device_, page_bytes));
     if (table == nullptr) return nullptr;
     MutexLock hold(mutex_);
     return &opened_.emplace_back(std::move(table));

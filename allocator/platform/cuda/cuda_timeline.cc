@@ -25,13 +25,13 @@ const cuda::Event* EventOf(Timeline::Fence fence) { return reinterpret_cast<cons
 
 class CudaCapture final : public Capture {
  public:
-  explicit CudaCapture(std::shared_ptr<const cuda::CaptureWatch> watch) : watch_(std::move(watch)) {}
+  explicit CudaCapture(std::shared_ptr<const cuda::TrackedCapture> watch) : watch_(std::move(watch)) {}
 
   bool IsOpen() override { return watch_->IsOpen(); }
   bool IsGone() const override { return watch_->IsGone(); }
 
  private:
-  const std::shared_ptr<const cuda::CaptureWatch> watch_;
+  const std::shared_ptr<const cuda::TrackedCapture> watch_;
 };
 
 class CudaTimeline final : public Timeline {
@@ -71,9 +71,9 @@ class CudaTimeline final : public Timeline {
       BFC_RETURN_IF_ERROR(EventOf(reuse)->Record(Handle(stream)));
       return reuse;
     }
-    BFC_ASSIGN_OR_RETURN(const cuda::Event* event, events_.Take(owner));
+    BFC_ASSIGN_OR_RETURN(const cuda::Event* event, events_.Acquire(owner));
     if (absl::Status status = event->Record(Handle(stream)); !status.ok()) {
-      events_.GiveBack(event);
+      events_.Release(event);
       return status;
     }
     // An event cannot move to another device, so a new one takes its place.
@@ -83,16 +83,16 @@ class CudaTimeline final : public Timeline {
 
   void Discard(Fence fence) override {
     try {
-      events_.GiveBack(EventOf(fence));
+      events_.Release(EventOf(fence));
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the event is just never reused.
     }
   }
 
-  absl::StatusOr<bool> HasPassed(Fence fence) override { return EventOf(fence)->HasPassed(); }
+  absl::StatusOr<bool> HasPassed(Fence fence) override { return EventOf(fence)->IsComplete(); }
   absl::Status Wait(Stream stream, Fence fence) override {
     return EventOf(fence)->MakeStreamWait(device_, Handle(stream));
   }
-  absl::Status Block(Fence fence) override { return EventOf(fence)->Block(); }
+  absl::Status Block(Fence fence) override { return EventOf(fence)->Synchronize(); }
 
   absl::Status BlockOnAll() override {
     BFC_RETURN_IF_ERROR(cuda::Synchronize(device_));
@@ -122,7 +122,7 @@ class CudaTimeline final : public Timeline {
 
   const cuda::Device device_;
   cuda::EventPool events_;
-  cuda::CaptureWatcher captures_;
+  cuda::CaptureTracker captures_;
   // A cache of the streams that OwnerOf has accepted.
   std::array<std::atomic<uint64_t>, 64> checked_ids_{};
   Mutex mutex_;
