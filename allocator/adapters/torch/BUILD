@@ -13,6 +13,7 @@ bfc_library(
     deps = [
         "//allocator/include:adapters",
         "//allocator/include:c",
+        "@com_google_absl//absl/base:core_headers",
     ],
     alwayslink = True,
 )

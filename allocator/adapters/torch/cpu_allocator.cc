@@ -1,4 +1,4 @@
-// PyTorch's CPU allocator, over the host entry points. Thread-safe.
+// A c10::Allocator for CPU tensors, which calls the two host functions of entry_points.h. Thread-safe once installed.
 //
 // c10::Allocator's layout changes between releases, so the wheel carries this file as source and
 // compiles it against the installed PyTorch. It includes nothing of bfc's.
@@ -13,8 +13,8 @@ void* (*allocate_block)(size_t) = nullptr;
 bool (*free_block)(void*) = nullptr;
 c10::DeleterFnPtr earlier_deleter = nullptr;
 
-// A tensor keeps the deleter that it was made with. oneDNN's buffers do not: they go to whichever
-// allocator is current, even if they are older than it.
+// A tensor remembers the deleter that it was made with, but oneDNN frees its buffers through whichever allocator
+// is current. So a block that is not bfc's can arrive here, and is passed on to the allocator that this one replaced.
 void Delete(void* block) {
   if (block == nullptr) return;
   c10::profiledCPUMemoryReporter().Delete(block);

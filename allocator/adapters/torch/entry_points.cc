@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/adapters/torch/errors.h"
 #include "bfc/allocator_ref.h"
 #include "bfc/bfc.h"
@@ -13,56 +14,64 @@
 namespace bfc::torch {
 namespace {
 
-// Libraries that retry with a smaller batch look for these words of PyTorch's own messages.
-constexpr char kCudaLead[] = "CUDA out of memory. ";
-constexpr char kHostLead[] = "DefaultCPUAllocator: can't allocate memory. ";
+// PyTorch's own out-of-memory messages start like this. Libraries that retry with a smaller batch look for these words.
+constexpr char kCudaPrefix[] = "CUDA out of memory. ";
+constexpr char kHostPrefix[] = "DefaultCPUAllocator: can't allocate memory. ";
 
-// PyTorch's cache cuts a segment into blocks that it expects to be aligned to this.
+// Under a MemPool, PyTorch's caching allocator splits each segment into blocks, and expects them to be aligned to this.
 constexpr size_t kSegmentAlignment = 512;
 
-// The devices that PyTorch has used. Its ordinals are 8 bits with a sign.
-constexpr int kMostDevices = 128;
-constinit std::array<std::atomic<bfc_allocator*>, kMostDevices> pools;
-// Those whose peers have been granted access too.
-constinit std::array<std::atomic<bool>, kMostDevices> ready;
-constinit std::array<std::atomic<bool>, kMostDevices> open_to_all;
+// PyTorch stores a device's ordinal in a signed 8-bit integer.
+constexpr int kMaxDevices = 128;
+// The pool of each device that PyTorch has allocated on, by ordinal. Null for the other devices.
+constinit std::array<std::atomic<bfc_allocator*>, kMaxDevices> pools;
+// Whether RegisterPool has finished for that device.
+constinit std::array<std::atomic<bool>, kMaxDevices> registered;
+// Whether GrantAccessToAllDevices has finished for that device.
+constinit std::array<std::atomic<bool>, kMaxDevices> granted_to_all;
 
-// PyTorch has no hook for peer access, and copies between devices as if it had been granted. Two
-// threads may both do this, which is harmless. It fails where regions need no grant, or the devices
-// are not peers.
-void Introduce(int device, bfc_allocator* pool) {
+// Adds a pool to `pools`, and grants peer access in both directions between it and each pool already there.
+// PyTorch has no hook for peer access, and copies between devices as if it had been granted.
+//
+// A grant fails if the pool is not paged, and so needs none, or if the devices are not peers. Both are expected,
+// so the result is ignored. Two threads may run this for the same device, which is harmless.
+void RegisterPool(int device, bfc_allocator* pool) {
+  ABSL_ASSERT(device >= 0 && device < kMaxDevices && pool != nullptr);
   pools[device].store(pool);
-  for (int other = 0; other < kMostDevices; ++other) {
+  for (int other = 0; other < kMaxDevices; ++other) {
     bfc_allocator* const peer = pools[other].load();
     if (peer == nullptr || other == device) continue;
     bfc_grant_peer_access(pool, other);
     bfc_grant_peer_access(peer, device);
   }
-  ready[device].store(true);
+  registered[device].store(true);
 }
 
-// Beside a MemPool, the other devices use PyTorch's own allocator, so nothing tells of them.
-void OpenToAll(int device, bfc_allocator* pool) {
-  // The first ordinal that the driver does not have ends it.
-  for (int other = 0; other < kMostDevices; ++other) {
+// Under a MemPool, other devices may use PyTorch's own allocator and never appear in `pools`. Any of them may
+// still read this pool's memory, so all are granted access.
+void GrantAccessToAllDevices(int device, bfc_allocator* pool) {
+  ABSL_ASSERT(device >= 0 && device < kMaxDevices && pool != nullptr);
+  // BFC_ERROR_INVALID means that there is no such device, and so none with a higher ordinal.
+  for (int other = 0; other < kMaxDevices; ++other) {
     if (other != device && bfc_grant_peer_access(pool, other) == BFC_ERROR_INVALID) break;
   }
-  open_to_all[device].store(true);
+  granted_to_all[device].store(true);
 }
 
-bfc_allocator* Open(int device) {
-  if (device < 0 || device >= kMostDevices) throw std::runtime_error("bfc: no CUDA device " + std::to_string(device));
+bfc_allocator* PoolFor(int device) {
+  if (device < 0 || device >= kMaxDevices) throw std::runtime_error("bfc: no CUDA device " + std::to_string(device));
   bfc_allocator* const pool = bfc_default_allocator(device);
-  if (pool == nullptr) ThrowLastError(kCudaLead);
-  if (!ready[device].load()) Introduce(device, pool);
+  if (pool == nullptr) ThrowLastError(kCudaPrefix);
+  if (!registered[device].load()) RegisterPool(device, pool);
   return pool;
 }
 
-// Null if no pool has the block. Asking the wrong pool is slow, so the last right one is asked first.
-bfc_allocator* OwnerOf(const void* block) {
+// Returns the pool that holds the block, or null. Asking the wrong pool is slow, so the search starts with the
+// pool that this thread found last time.
+bfc_allocator* FindPoolOf(const void* block) {
   thread_local int last = 0;
-  for (int i = 0; i < kMostDevices; ++i) {
-    const int device = (last + i) % kMostDevices;
+  for (int i = 0; i < kMaxDevices; ++i) {
+    const int device = (last + i) % kMaxDevices;
     bfc_allocator* const pool = pools[device].load();
     if (pool == nullptr || bfc_allocated_size(pool, block) == 0) continue;
     last = device;
@@ -77,22 +86,23 @@ extern "C" {
 
 void* bfc_torch_allocate(size_t bytes, int device, void* stream) {
   if (bytes == 0) return nullptr;
-  void* const block = bfc_allocate_async(Open(device), bytes, 0, stream);
-  if (block == nullptr) ThrowLastError(kCudaLead);
+  void* const block = bfc_allocate_async(PoolFor(device), bytes, 0, stream);
+  if (block == nullptr) ThrowLastError(kCudaPrefix);
   return block;
 }
 
 void* bfc_torch_allocate_segment(size_t bytes, int device, void* stream) {
   if (bytes == 0) return nullptr;
-  bfc_allocator* const pool = Open(device);
-  if (!open_to_all[device].load()) OpenToAll(device, pool);
-  // After a null, some versions of PyTorch empty their cache and ask again. One dump is enough.
-  thread_local size_t refused = 0;
-  const bool is_retry = std::exchange(refused, 0) == bytes;
+  bfc_allocator* const pool = PoolFor(device);
+  if (!granted_to_all[device].load()) GrantAccessToAllDevices(device, pool);
+  // After a null, some versions of PyTorch empty their cache and repeat the request. The repeat is made as one
+  // that may fail, so that one failure does not write two dumps.
+  thread_local size_t failed_bytes = 0;
+  const bool is_retry = std::exchange(failed_bytes, 0) == bytes;
   void* const block = (is_retry ? bfc_try_allocate_async : bfc_allocate_async)(pool, bytes, kSegmentAlignment, stream);
   if (block != nullptr) return block;
   if (bfc_last_error_code() != BFC_ERROR_OUT_OF_MEMORY) ThrowLastError();
-  if (!is_retry) refused = bytes;
+  if (!is_retry) failed_bytes = bytes;
   return nullptr;
 }
 
@@ -107,7 +117,7 @@ void bfc_torch_free_segment(void* block, size_t bytes, int device, void* stream)
 }
 
 void bfc_torch_record_stream(void* block, void* stream) {
-  bfc_allocator* const pool = block != nullptr ? OwnerOf(block) : nullptr;
+  bfc_allocator* const pool = block != nullptr ? FindPoolOf(block) : nullptr;
   if (pool != nullptr && bfc_record_stream(pool, block, stream) != 0) ThrowLastError();
 }
 
@@ -125,7 +135,7 @@ void* bfc_torch_allocate_host(size_t bytes) {
   if (bytes == 0) return nullptr;
   bfc_allocator* const pool = bfc_default_allocator(BFC_HOST);
   void* const block = pool != nullptr ? bfc_allocate(pool, bytes, 0) : nullptr;
-  if (block == nullptr) ThrowLastError(kHostLead);
+  if (block == nullptr) ThrowLastError(kHostPrefix);
   return block;
 }
 

@@ -4,8 +4,8 @@
 
 namespace bfc::torch {
 
-// If the error is out-of-memory, its message starts with `lead`.
-[[noreturn]] void ThrowLastError(const char* lead = "");
+// If the error is out-of-memory, its message starts with `prefix`.
+[[noreturn]] void ThrowLastError(const char* prefix = "");
 
 }  // namespace bfc::torch
 
