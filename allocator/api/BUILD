@@ -87,8 +87,33 @@ bfc_library(
     alwayslink = True,
 )
 
+# Every header that declares something that passes between libbfc.so and libbfc_cxx.so.
+filegroup(
+    name = "cxx_bridge_headers",
+    srcs = [
+        "cxx_bridge.h",
+        "//allocator/include:cxx_headers",
+    ],
+    visibility = ["//tests/adapters:__pkg__"],
+)
+
+exports_files(
+    ["cxx_bridge_digest.sh"],
+    visibility = ["//tests/adapters:__pkg__"],
+)
+
+genrule(
+    name = "cxx_bridge_digest",
+    srcs = [":cxx_bridge_headers"],
+    outs = ["cxx_bridge_digest.cc"],
+    cmd = """digest=$$($(location cxx_bridge_digest.sh) $(SRCS))
+      echo 'namespace bfc { extern const char kBridgeDigest[] = "'$$digest'"; }' >$@""",
+    tools = ["cxx_bridge_digest.sh"],
+)
+
 bfc_library(
     name = "cxx_bridge",
+    srcs = ["cxx_bridge_digest.cc"],
     hdrs = ["cxx_bridge.h"],
     deps = [
         ":serialized",

@@ -1,8 +1,14 @@
 // How libbfc_cxx.so reaches the C++ interface inside libbfc.so, which exports only bfc_* names.
 //
-// The installed C++ library holds no allocator of its own, so that C, C++ and Python in one process
-// have the same default pools and labels. It calls through this table. Both sides must come from one
-// version of bfc and of abseil, which BridgeTag checks. The table is constant.
+// The installed C++ library holds no allocator of its own, so that C, C++ and Python in one process share
+// the same default pools and labels. Each of its functions forwards to libbfc.so through a table of function
+// pointers, the Bridge.
+//
+// C++ objects cross that table, so both libraries must agree on every struct's layout and on every vtable.
+// They may have been built separately: the Python wheel brings its own libbfc.so. So libbfc_cxx.so compares
+// the two libraries' BridgeTag before its first call, and stops the process if they differ.
+//
+// The table is constant, so any thread may use it.
 #ifndef BFC_ALLOCATOR_API_CXX_BRIDGE_H_
 #define BFC_ALLOCATOR_API_CXX_BRIDGE_H_
 
@@ -68,7 +74,7 @@ struct Bridge {
   BFC_BRIDGED_METHODS(BFC_METHOD_ENTRY)
   BFC_BRIDGED_FUNCTIONS(BFC_FUNCTION_ENTRY)
 
-  // Constructors and destructors have no address.
+  // Constructors and destructors have no address, so these entries are written by hand.
   void (*destroy_pool)(Pool* pool);
   Label (*make_label)(std::string_view name);
   std::string_view (Label::*label_name)() const;
@@ -80,16 +86,23 @@ struct Bridge {
 #define BFC_QUOTE(...) #__VA_ARGS__
 #define BFC_QUOTE_VALUE(macro) BFC_QUOTE(macro)
 
-// The first line is for people. The rest tells apart most builds of one version.
+// A hash of the declarations in this file and in the public C++ headers, which the build computes with
+// cxx_bridge_digest.sh. It is hidden so that each library reads its own.
+[[gnu::visibility("hidden")]] extern const char kBridgeDigest[];
+
+// Identifies the ABI that this library was built with. The first line is shown to the user if two tags differ.
+// The digest changes with any declaration that crosses the bridge, virtual methods and callbacks included.
+// The sizes catch builds of the same source against standard libraries whose types have different layouts.
 inline std::string BridgeTag() {
   std::string tag = "bfc " BFC_VERSION " with abseil " BFC_QUOTE_VALUE(ABSL_OPTION_INLINE_NAMESPACE_NAME) "\n";
   for (const size_t bytes : {sizeof(Options), sizeof(AllocateOptions), sizeof(Hooks), sizeof(Stats)}) {
     tag += std::to_string(bytes) + " ";
   }
-  return tag + BFC_BRIDGED_METHODS(BFC_QUOTE) BFC_BRIDGED_FUNCTIONS(BFC_QUOTE);
+  return tag + kBridgeDigest;
 }
 
-// Gives the table, which is the caller's Bridge only if `*tag` is the caller's BridgeTag.
+// Returns libbfc.so's table, and sets `*tag` to its BridgeTag. The caller may use the table only if that tag
+// equals its own.
 extern "C" const Bridge* bfc_internal_cxx_bridge(const char** tag);
 
 }  // namespace bfc

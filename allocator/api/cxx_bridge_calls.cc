@@ -9,7 +9,8 @@
 namespace bfc {
 namespace {
 
-// Nothing else here makes the linker keep this schema.
+// Programs use TraceOpts through this library. Nothing else in it refers to that message's generated code, so
+// without this reference the linker would leave the code out.
 [[gnu::used]] constexpr auto kTraceOpts = &proto::TraceOpts::descriptor;
 
 int FirstLineLength(const char* text) { return static_cast<int>(std::strcspn(text, "\n")); }
@@ -20,7 +21,7 @@ const Bridge& Table() {
     const Bridge* const found = bfc_internal_cxx_bridge(&tag);
     const std::string own = BridgeTag();
     if (own == tag) return found;
-    // As with a missing symbol, no call can go on, and most have no way to say so.
+    // No call can proceed, and many of them cannot return an error. So stop, as the loader does for a missing symbol.
     std::fprintf(stderr,
                  "bfc: libbfc_cxx.so (%.*s) cannot use the libbfc.so that this process has loaded, which is of "
                  "another build (%.*s). Build both, and any Python wheel, from one checkout.\n",

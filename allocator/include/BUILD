@@ -8,6 +8,24 @@ exports_files(
     visibility = ["//:__subpackages__"],
 )
 
+ADAPTERS = [
+    "bfc/allocator_ref.h",
+    "bfc/buffer.h",
+    "bfc/cccl.h",
+    "bfc/current_device.h",
+    "bfc/pmr.h",
+    "bfc/thrust.h",
+]
+
+# The C++ interface, whose declarations go into the bridge's tag. A glob, so that a new header is covered too.
+filegroup(
+    name = "cxx_headers",
+    srcs = glob(
+        ["bfc/*.h"],
+        exclude = ADAPTERS + ["bfc/bfc.h"],
+    ),
+)
+
 # What the layers below the pool may include.
 bfc_library(
     name = "types",
@@ -58,14 +76,7 @@ bfc_library(
 # Header-only, over the C ABI. The CUDA ones need the toolkit's headers from whoever includes them.
 bfc_library(
     name = "adapters",
-    hdrs = [
-        "bfc/allocator_ref.h",
-        "bfc/buffer.h",
-        "bfc/cccl.h",
-        "bfc/current_device.h",
-        "bfc/pmr.h",
-        "bfc/thrust.h",
-    ],
+    hdrs = ADAPTERS,
     visibility = [
         "//:__pkg__",
         "//allocator/adapters/torch:__pkg__",

@@ -48,3 +48,19 @@ bfc_test(
         "//allocator/include:allocator",
     ],
 )
+
+BRIDGE_TAG = [
+    "//allocator/api:cxx_bridge_digest.sh",
+    "//:libbfc.so",
+    ":bridge_test",
+    "//allocator/api:cxx_bridge_headers",
+]
+
+sh_test(
+    name = "bridge_tag_test",
+    size = "small",
+    srcs = ["bridge_tag_test.sh"],
+    args = ["$(rootpaths %s)" % label for label in BRIDGE_TAG],
+    data = BRIDGE_TAG,
+    tags = ["nosan"],
+)
