@@ -65,8 +65,9 @@ void Threads(benchmark::State& state) {
 }
 BENCHMARK(Threads)->ThreadRange(1, 8)->UseRealTime()->Unit(benchmark::kMillisecond);
 
-// Fills a pool with small blocks. `longest_ms` is the slowest call, each at its best of the
-// iterations, since an interruption strikes a different call each time and growing a table does not.
+// Fills a pool with small blocks. `longest_ms` is the time of the slowest call, where each call's time is its
+// minimum over the iterations. That filters out interruptions, which hit a different call each time, and keeps the
+// cost of growing a table, which always hits the same call.
 void GrowingTables(benchmark::State& state) {
   using Clock = std::chrono::steady_clock;
   std::vector<Clock::duration> times(state.range(0), Clock::duration::max());
@@ -83,7 +84,7 @@ void GrowingTables(benchmark::State& state) {
   state.counters["longest_ms"] =
       std::chrono::duration<double, std::milli>(*std::max_element(times.begin(), times.end())).count();
 }
-// Just past a doubling of both tables.
+// The count is just past the point where both the chunk table and the map of live blocks double.
 BENCHMARK(GrowingTables)->Arg(1'200'000)->Iterations(3)->Unit(benchmark::kMillisecond);
 
 void FailureInAFullPool(benchmark::State& state) {
@@ -94,7 +95,8 @@ void FailureInAFullPool(benchmark::State& state) {
 }
 BENCHMARK(FailureInAFullPool)->Unit(benchmark::kMicrosecond);
 
-// Under a limit of 1.15 times the peak, with the calls to the backing in the first and in each later pass.
+// Replays a trace under a limit of 1.15 times its peak. Also counts the calls to the backing, in the first pass
+// and in each later one.
 void Replay(benchmark::State& state, const Workload& workload, CallStream stream) {
   std::vector<void*> slots(workload.size());
   Subject boundless;

@@ -1,4 +1,4 @@
-// Any file with a history, as a Workload.
+// Reads any file that records a history of allocations, and turns it into a Workload.
 #ifndef BFC_BENCH_LOAD_WORKLOAD_H_
 #define BFC_BENCH_LOAD_WORKLOAD_H_
 

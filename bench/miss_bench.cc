@@ -1,6 +1,8 @@
 // How the cost of a miss grows with the frees that are pending, and with the streams that they are on.
+// A miss is a request that no free chunk of its stream fits.
 //
-// Each benchmark times a small case and a large one in turn, so their ratio holds on a drifting machine.
+// Each benchmark times a small case and a large one in turn, so that their ratio stays valid even if the
+// machine's speed drifts.
 #include <cstdint>
 #include <random>
 #include <string>
@@ -33,13 +35,13 @@ class PendingPool {
   }
 
   // No hole fits the block, and it is never freed, so each call has to grow the pool. At the limit
-  // the block is the size of a hole instead, and each call has to borrow one.
+  // the block is the size of a hole instead, and each call has to reuse a hole whose free is still pending.
   double TimeMiss(CallStream stream) {
     ++misses_;
     return SecondsFor([&] { subject_.Allocate(at_limit_ ? kHoleBytes : 64 << 20, stream); });
   }
 
-  // False if the allocator has made these calls into something that is not worth timing.
+  // Checks that the benchmark measured what it claims to: every timed call missed, and the other frees stayed pending.
   bool EveryCallMissedWithAllPending() {
     const bfc_stats stats = subject_.stats();
     if (at_limit_) return stats.num_allocs == misses_ && stats.pending_bytes == (frees_ - misses_) * kHoleBytes;
@@ -91,7 +93,8 @@ void CompareMisses(benchmark::State& state, CallStream stream, Pending small, Pe
   ReportAtMost(state, "ratio", Median(large_times) / Median(small_times), kTargetRatio);
 }
 
-// Setting up takes far longer than what is timed, so the library must not choose the iterations.
+// Setting up takes far longer than what is timed, so the number of iterations is fixed. Google Benchmark would
+// choose far too many.
 void FewIterations(benchmark::internal::Benchmark* benchmark) {
   benchmark->Iterations(3)->UseManualTime()->Unit(benchmark::kMicrosecond);
 }

@@ -62,7 +62,7 @@ void Require(bool succeeded) {
 void LoadBfc(const std::string& path) { library.emplace(path, RTLD_DEEPBIND); }
 
 std::unique_ptr<Contestant> MakeBfc(BfcCalls calls, const std::string& options, bool traced) {
-  // The search for a limit fails on purpose, and a crowd leaves blocks in use. Neither needs a report.
+  // No logs or dumps: the search for a limit fails on purpose, and the threaded runs end with blocks in use.
   bfc_allocator* const allocator = BFC_FUNCTION(bfc_create)(("max_logs=0,dump_dir=," + options).c_str());
   Require(allocator != nullptr);
   if (traced) {

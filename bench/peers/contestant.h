@@ -18,7 +18,8 @@ namespace peers {
 
 inline constexpr size_t kAlignment = 256;
 inline constexpr uint64_t kMiB = uint64_t{1} << 20;
-// The most that a trace may have live. PyTorch crashes on a block that is larger than its device says it is.
+// The largest peak of live bytes that a trace may have. PyTorch crashes on a block that is larger than its device says
+// it is.
 inline constexpr uint64_t kLargestPeak = uint64_t{1} << 40;
 // More than any trace needs, and far from overflow.
 inline constexpr uint64_t kNoLimit = uint64_t{1} << 50;
@@ -38,7 +39,7 @@ class Contestant {
  public:
   virtual ~Contestant() = default;
 
-  // Comes before this pool's calls, whenever another pool has had a turn since its last.
+  // Call this before Run whenever another contestant has run since this one last did.
   virtual void BeginTurn() {}
   // Returns false at the first allocation that fails.
   virtual bool Run(std::span<const bfc::Operation> operations, Slots& slots) = 0;
@@ -52,7 +53,7 @@ enum class BfcCalls {
   kNoStream,    // bfc_allocate and bfc_free.
 };
 
-// Comes before the first MakeBfc.
+// Call this before the first MakeBfc.
 void LoadBfc(const std::string& library);
 std::unique_ptr<Contestant> MakeBfc(BfcCalls calls, const std::string& options = "backing=simulated",
                                     bool traced = false);
@@ -61,8 +62,8 @@ std::unique_ptr<Contestant> MakeBfc(BfcCalls calls, const std::string& options =
 enum class Regions { kFixed, kGrowing };
 
 std::unique_ptr<Contestant> MakeTensorFlow(Regions regions, uint64_t limit);
-// TensorFlow fills a table of 8 bytes for every 256 of its regions. At this size that takes half of the
-// host's memory, so a pool that needs more fails.
+// TensorFlow keeps a table in host memory, with 8 bytes for every 256 bytes of its regions. Returns the pool
+// size at which that table takes half of the host's memory. A pool that needs more fails.
 uint64_t LargestTensorFlowPool();
 
 std::unique_ptr<Contestant> MakeVma(uint64_t limit);

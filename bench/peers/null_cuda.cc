@@ -23,7 +23,8 @@ constexpr uint64_t kPage = 2 * kMiB;
 
 std::atomic<int> current_device = 0;
 
-// Unique, rising and aligned to a page, so it serves as an address or as any kind of handle.
+// Each result is unique, higher than the last and aligned to a page, so it serves as an address or as any kind of
+// handle.
 uint64_t NewAddress(uint64_t bytes) {
   static std::atomic<uint64_t> next = uint64_t{1} << 44;
   return next.fetch_add(RoundUp(bytes, kPage));
@@ -84,7 +85,8 @@ CUresult LackAttribute(int* value, CUdevice_attribute, CUdevice) {
 
 CUresult Succeed() { return CUDA_SUCCESS; }
 
-// PyTorch looks up many more functions than it calls here. To succeed would leave their outputs unwritten.
+// PyTorch looks up many more functions than it calls here. Those get this stub, which aborts, since
+// reporting success would leave their outputs unwritten.
 CUresult Unexpected() {
   std::fputs("compare: the null CUDA runtime lacks a driver function that was called\n", stderr);
   std::abort();

@@ -56,7 +56,8 @@ class PyTorch final : public Contestant {
     try {
       return bfc::RunWorkload(operations, *this, slots.blocks.data());
     } catch (const c10::Error&) {
-      // The type tells nothing: where a real driver is installed, writing the out-of-memory message can fail too.
+      // Ask the runtime whether memory ran out, since the exception's type does not show it. Where a real driver is
+      // installed, PyTorch can fail in another way while it writes its out-of-memory message.
       if (null_cuda::Refusals() == earlier_refusals_) throw;
       return false;
     }

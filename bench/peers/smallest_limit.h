@@ -12,15 +12,16 @@
 
 namespace peers {
 
-// The result has passed, and one step less has failed or is under the peak. A step is a device's page
-// of 2 MiB, or about 1/4096 of the peak if that is more. Gives nothing if four times the peak fails.
+// The pool passed under the returned limit, and one step less either failed or is below the peak.
+// A step is a device's page of 2 MiB, or about 1/4096 of the peak if that is more.
+// Returns nothing if four times the peak fails.
 //
 // A pool can pass under one limit and fail under a larger one. So after bisecting, this also tries
 // evenly spaced limits below the one found, and bisects again from the lowest that passes.
 inline std::optional<uint64_t> SmallestLimit(uint64_t peak_bytes, const std::function<bool(uint64_t limit)>& passes) {
   constexpr uint64_t kScanned = 16;
   const uint64_t step_bytes = RoundUp(peak_bytes / 4096 + 1, 2 * kMiB);
-  // The pools' smallest segments alone are larger than a tiny trace.
+  // The upper bound has 64 MiB added, since a pool's smallest segment can be larger than a tiny trace's peak.
   const uint64_t last = (4 * peak_bytes + 64 * kMiB) / step_bytes;
   const uint64_t first = RoundUp(peak_bytes, step_bytes) / step_bytes;
 

@@ -84,7 +84,7 @@ class Rounds {
 
 constexpr const char* kNoRoom = "not run: TensorFlow's table would take over half of this machine's memory";
 
-// Calls `measure` with a region of one peak for each thread and one to spare, and with twice as much
+// Calls `measure` with a region size of (threads + 1) times the trace's peak, and doubles the size
 // whenever a pool runs out. Returns false once that is more than TensorFlow can be given.
 bool WithRoom(const Trace& trace, int threads, const std::function<void(uint64_t room)>& measure) {
   for (uint64_t room = RoundUp((threads + 1) * trace.peak_bytes, 2 * kMiB); room <= LargestTensorFlowPool();
@@ -157,7 +157,7 @@ Row Percentiles(std::vector<float>& samples) {
   return row;
 }
 
-// Shows the cost of measuring.
+// A contestant that does nothing, to show the cost of the measurement itself.
 class NoCall final : public Contestant {
  public:
   bool Run(std::span<const bfc::Operation> /*operations*/, Slots& /*slots*/) override { return true; }
@@ -267,7 +267,7 @@ void CompareOnTheHost(std::span<const Trace> traces) {
   };
   for (const Trace& trace : traces) add(trace);
   table.PrintMeans();
-  // What the others are made for.
+  // Small random sizes, which is the workload that the general-purpose mallocs are made for.
   add(Trace("random, up to 1 KiB", bfc::Churn(100, 1, 2)));
 }
 

@@ -58,7 +58,7 @@ class Table {
   std::vector<Row> rows_;
 };
 
-// A missed target is news and not an error, so these only give words. They show more digits than a
+// A missed target is reported and is not an error, so these only return text. They show more digits than a
 // table does, since rounding can hide a near miss.
 inline std::string Verdict(double figure, bool met, const char* relation, double target) {
   if (std::isnan(figure)) return "no figure";

@@ -40,7 +40,7 @@ class TensorFlow final : public Contestant {
   TensorFlow(bool growing, uint64_t limit)
       : allocator_(std::make_unique<Addresses>(peak_bytes_), limit, "peer",
                    {.allow_growth = growing, .allow_retry_on_failure = false, .garbage_collection = growing}) {
-    // This spares a failure the log of every chunk. Not retrying is also TensorFlow's quickest path.
+    // Without retries, a failure does not log every chunk. Not retrying is also TensorFlow's quickest path.
     attributes_.retry_on_failure = false;
   }
 

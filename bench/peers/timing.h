@@ -36,7 +36,7 @@ inline double CpuNanoseconds() {
   return static_cast<double>(now.tv_sec) * 1e9 + static_cast<double>(now.tv_nsec);
 }
 
-// Nanoseconds a call, after one pass to warm the caches that the last contestant took.
+// Returns nanoseconds per call. An untimed pass comes first, since the last contestant has evicted the CPU's caches.
 inline double TimeAlone(const Trace& trace, Contestant& contestant) {
   Slots slots(trace.slots);
   contestant.BeginTurn();
@@ -54,8 +54,8 @@ inline double TimeAlone(const Trace& trace, Contestant& contestant) {
 class Crowd {
  public:
   struct Result {
-    double nanoseconds;  // On the wall clock, for a call by any thread.
-    double least_share;  // The calls of the thread that made fewest, over the mean.
+    double nanoseconds;  // Wall-clock time divided by the calls of all threads.
+    double least_share;  // The fewest calls that any thread made, divided by the mean.
   };
 
   Crowd(const Trace& trace, std::unique_ptr<Contestant> contestant, int threads)

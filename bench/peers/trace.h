@@ -31,7 +31,7 @@ struct Trace {
   }
 
   std::string name;
-  std::string folder;  // The name of the one that held the original file.
+  std::string folder;  // The name of the folder that held the original file.
   bfc::Workload workload;
   uint64_t slots = 0;
   uint64_t peak_bytes = 0;  // Of the live sizes, each rounded up to kAlignment.

@@ -9,7 +9,7 @@ source tools/build/setup.sh
 out=$1
 [[ $(uname -m) == x86_64 ]] || die "the bundle is for x86-64, and must be made there"
 cuda_include_dir >/dev/null || die "the bundle needs the headers of CUDA 12 or later (set CUDA_HOME)"
-# Only an earlier bundle is replaced.
+# Files in the folder are about to be deleted, so refuse any that is neither empty nor an earlier bundle.
 [[ ! -e $out || -f $out/.bfc-gpu-bundle || -z $(ls -A "$out") ]] || die "$out is not empty, and is not a bundle"
 
 prepare_build
@@ -31,14 +31,15 @@ tools/build/wheel.sh "$out/python"
 rm -r "${out:?}"/python/{*.whl,bin}
 install -m 644 -t "$out/python" tests/python/{cuda_checks,compare,train_once}.py examples/python/{transformer,arrays}.py
 
-# glibc's parts work only with their own loader, so they are kept apart for machines that need them.
+# The libraries go in lib/, except glibc's. Those work only with their own loader, so they go in libc/, which
+# run.sh uses only on a machine whose glibc is too old.
 ldd "$out"/bin/* "$out"/fake/* | awk '$2 == "=>" { print $3 }' | sort -u | while read -r library; do
   case ${library##*/} in
     ld-linux* | libc.so.* | libm.so.* | libdl.so.* | libpthread.so.* | librt.so.*) ;;
     *) install -m 644 -t "$out/lib" "$library" ;;
   esac
 done
-# The driver links some that the programs do not.
+# Copy all of glibc's libraries, since the driver needs some that our programs do not.
 glibc=$(dirname "$(ldd "$out/bin/gpu_probe" | awk '$1 == "libc.so.6" { print $3 }')")
 install -m 755 -t "$out/libc" "$glibc"/{ld-linux-x86-64.so.2,libc.so.6,libm.so.6,libdl.so.2,libpthread.so.0,librt.so.1}
 getconf GNU_LIBC_VERSION >"$out/libc/version"
@@ -50,7 +51,7 @@ for program in "$out"/bin/* "$out"/fake/*; do
     grep -F '=>' | grep -vF "=> $out/" || true)
   [[ -z $outside ]] || die "$program needs a library from outside the bundle: $outside"
 done
-# The fake does not compile the kernels.
+# The fake driver never compiles the PTX, so check here that a real one could.
 ptxas=${CUDA_HOME:-/usr/local/cuda}/bin/ptxas
 [[ ! -x $ptxas ]] || "$ptxas" -arch=sm_80 -o /dev/null tests/cuda/kernels.ptx
 

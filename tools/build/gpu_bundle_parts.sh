@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Runs commands as parts, each with a time limit and a log, and sums them up. The bundle's run.sh sources it.
+# Runs a series of commands, called parts, each with its own time limit and log, and prints a summary of them.
+# The bundle's run.sh sources this file.
 #
 # Call begin_parts, then run_part and record_part (or skip_part) for each, then end_parts.
 
@@ -47,7 +48,7 @@ run_part() {
   fi
 }
 
-# A child that outlived its part would keep device memory from the next one.
+# Kills the part's whole process group. A child that lived on would hold device memory that the next part needs.
 stop_part() {
   kill -s KILL -- "-$part_group" 2>/dev/null
   part_group=''

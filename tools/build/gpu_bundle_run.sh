@@ -57,7 +57,8 @@ case $command:$# in
   *) misuse "$command is not a command or an option" ;;
 esac
 
-# The programs need a C library as new as the build's, and the driver may need one as new as the machine's.
+# Use the newer of the two C libraries: our programs need one as new as the build machine's, and the driver may
+# need one as new as this machine's.
 built_with=$(cat "$here/libc/version")
 machine=$(getconf GNU_LIBC_VERSION 2>/dev/null)
 [ "$(printf '%s\n' "$built_with" "$machine" | sort -V | head -n 1)" = "$built_with" ] || own_libc=yes old_libc=yes
@@ -75,7 +76,8 @@ run_program() {
   name=$1 seconds=$2 program=$here/bin/$3
   shift 3
   if [ -n "$own_libc" ]; then
-    # This loader's default folders are those of the build's distribution.
+    # The bundled loader searches only the folders of the distribution that built it, so add /usr/lib64, where
+    # other distributions keep the driver.
     run_part "$name" "$seconds" \
       "$here/libc/ld-linux-x86-64.so.2" --library-path "$here/libc:$libraries:/usr/lib64" "$program" "$@"
   else
@@ -107,7 +109,7 @@ run_python() {
   elif [ -n "$old_libc" ]; then
     skip_part python "the wheel needs $built_with"
   else
-    # Not this folder's libraries, which could hide newer ones that PyTorch needs.
+    # Leave this folder's libraries off the path, since they could hide newer ones that PyTorch needs.
     run_part python "$long_seconds" env PYTHONUNBUFFERED=1 sh -c "$with_libraries" "${driver:-${LD_LIBRARY_PATH:-}}" \
       "$python" -B "$here/python/cuda_checks.py" "$@"
     # The checks succeed when all of them are skipped, which must not read as a pass.

@@ -84,7 +84,7 @@ need_rmm_in_headers() {
   need_venv rmm-headers --no-compile --target="$RMM_FILES" librmm-cu13==26.4.0
 }
 
-# Prints the folder that holds cuda.h, by the rule of cuda_headers.bzl, or fails.
+# Prints the folder that holds cuda.h, or fails. It must agree with the search in cuda_headers.bzl.
 cuda_include_dir() {
   local folder folders=(/usr/local/cuda/include /usr/include)
   [[ -z ${CUDA_HOME:-} ]] || folders=("$CUDA_HOME/include")
@@ -111,7 +111,7 @@ prepare_build() {
     local home=$BFC_CACHE/bazel
     BAZEL=("$home/bin/bazel-real" "--server_javabase=$home/lib/jvm" "--output_user_root=$home/share/bazel")
   fi
-  # On a small machine, Java's optimising compiler takes more from the build than it gives back.
+  # Turn off Java's optimising compiler. On a small machine it takes more CPU time from the build than it saves.
   BAZEL+=(--host_jvm_args=-XX:TieredStopAtLevel=1)
   cuda_include_dir >/dev/null ||
     say "no CUDA 12 or later headers found (set CUDA_HOME), so this build is host-only"
@@ -120,7 +120,7 @@ prepare_build() {
 # precompile CLANG OUTPUT FLAG...: the flags must agree with those of the files that will use it.
 precompile() {
   mkdir -p "$(dirname "$2")"
-  # From standard input, so that it does not depend on the checkout's path.
+  # The header comes from standard input, so that the result does not record the checkout's path.
   "$1" -x c++-header -std=c++20 -fpch-instantiate-templates "${@:3}" -o "$2" - <tools/build/precompiled.h
 }
 

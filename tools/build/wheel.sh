@@ -5,7 +5,7 @@ set -euo pipefail
 source tools/build/setup.sh
 
 [[ $# == 1 && $1 == /* ]] || die "usage: tools/dev wheel [DIR]"
-# Here, since pip would hide what this says and asks.
+# The build does this too, but under pip, which would hide its messages and sudo's password prompt.
 prepare_build
 need_venv wheel pip
 BFC_KEEP_BUILD=1 PYTHONDONTWRITEBYTECODE=1 \

@@ -1,6 +1,7 @@
-// What a test can tell and ask the fake libcuda.so.1, which exports it as `bfc_fake_cuda()`.
+// The interface through which a test configures and inspects the fake libcuda.so.1, which exports it as
+// `bfc_fake_cuda()`.
 //
-// The fake enforces the driver's documented rules, and is stricter where they leave room. It shows
+// The fake enforces the driver's documented rules, and is stricter where they are unclear. It shows
 // nothing about how a GPU behaves. Queued work runs only when it is advanced or waited for, so a
 // missing wait always matters. Thread-safe.
 #ifndef BFC_TESTS_CUDA_FAKE_CONTROL_H_
@@ -33,7 +34,7 @@ struct Config {
   bool virtual_memory = true;
   bool rdma = true;
   bool managed_memory = true;
-  // A function that cuGetProcAddress does not know.
+  // The name of a function that cuGetProcAddress will not find, as with an old driver.
   std::string missing_function;
   // Whether handles can be made for export as file descriptors. Unmapping a page while a descriptor
   // for it is open counts as a broken rule, since the importer would be left with the wrong memory.
@@ -42,11 +43,11 @@ struct Config {
   // WSL2 is reported to behave as {"cuMemSetAccess"}.
   Refusal refuse_rdma;
   Refusal refuse_exportable;
-  // cuMemGetInfo's free figure is this much too low, as on a Jetson. The memory can still be had.
+  // cuMemGetInfo's free figure is this much too low, as on a Jetson. The memory can still be allocated.
   uint64_t unreported_free_bytes = 0;
 };
 
-// What has been made and not yet given back.
+// Counts of the driver resources that have been created and not yet released.
 struct Resources {
   uint64_t device_bytes = 0;
   uint64_t host_bytes = 0;
@@ -68,7 +69,7 @@ class Control {
   // The rules that were broken since this was last called.
   virtual std::vector<std::string> TakeViolations() = 0;
   virtual Resources Held() = 0;
-  // Since Reset. An empty name counts every function.
+  // How often the function has been called since Reset. An empty name counts every function.
   virtual uint64_t Calls(const std::string& function) = 0;
   virtual bool CanAccess(int device, uint64_t address) = 0;
 
@@ -76,11 +77,12 @@ class Control {
   virtual void Advance(uint64_t operations) = 0;
 
   // The nth call from now, counted from 1, fails and does nothing. Only calls of `function` count, if
-  // it is named. Calls that restore the thread's context or capture mode never do.
+  // it is named. Calls that restore the thread's context or capture mode never count.
   virtual void FailCall(uint64_t n, CUresult error, const std::string& function) = 0;
-  // Withdraws FailCall. Returns the function that it hit, or an empty name.
+  // Cancels FailCall. Returns the name of the function that it made fail, or "" if it has not fired.
   virtual std::string StopFailing() = 0;
-  // While paused, calls do not count. Returns the function that was hit since the last time, if any.
+  // While paused, calls do not count towards FailCall's n. Returns the name of the function that was made to
+  // fail since this was last called, or "".
   virtual std::string PauseFailing(bool paused) = 0;
   // As after a kernel's fault: every later call in a context returns this.
   virtual void SetStickyError(CUresult error) = 0;

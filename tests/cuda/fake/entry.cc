@@ -19,7 +19,7 @@ struct Offer {
   void* address;
 };
 
-// All that outlasts Reset. Never destroyed, so that a late call is reported and does not just crash.
+// The state that survives Reset. It is never destroyed, so that a call during exit is reported instead of crashing.
 struct Process {
   std::mutex mutex;
   std::unique_ptr<State> state = std::make_unique<State>();
@@ -31,7 +31,7 @@ struct Process {
 
   const char* function = "";
   std::vector<std::string> violations;
-  // By the address of the name, which keeps a call cheap under the sanitizers.
+  // Keyed by the name's address instead of its text, which keeps a call cheap under the sanitizers.
   std::unordered_map<const char*, uint64_t> calls;
   uint64_t fail_in = 0;
   CUresult fail_with = CUDA_SUCCESS;
@@ -183,7 +183,7 @@ class Controller final : public Control {
  public:
   void Reset(const Config& config) override {
     std::lock_guard lock(process.mutex);
-    // These call back into the state as they go, so they go while it is whole.
+    // The destructors of these objects use the state, so destroy them before the state is replaced.
     for (const std::shared_ptr<Stream>& stream : Now().all_streams) stream->queue.clear();
     Now().user_objects = {};
     Now().graphs = {};
@@ -277,7 +277,7 @@ Thread& ThisThread() {
 }
 
 CUresult Violation(const std::string& rule, CUresult error) {
-  // Enough to diagnose with, and bounded for a program that never asks.
+  // Keep only the first few, so that the list stays small in a program that never calls TakeViolations.
   if (process.violations.size() < 20) process.violations.push_back(process.function + (": " + rule));
   return error;
 }
@@ -322,7 +322,8 @@ extern "C" __attribute__((visibility("default"))) CUresult cuDevicePrimaryCtxGet
   return CUDA_SUCCESS;
 }
 
-// No other driver function is exported, so a dlsym of one, with its 32-bit traps, finds nothing.
+// No other driver function is exported. In the real driver, dlsym("cuMemAlloc") finds the old 32-bit ABI, so code
+// that looks functions up that way should fail here.
 extern "C" __attribute__((visibility("default"))) CUresult cuGetProcAddress_v2(const char* name, void** address,
                                                                                int version, cuuint64_t /*flags*/,
                                                                                CUdriverProcAddressQueryResult*) {

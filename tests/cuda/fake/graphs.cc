@@ -111,7 +111,7 @@ CUresult GraphLaunch(CUgraphExec handle, CUstream stream_handle) {
   if (graph == nullptr) return NoSuchObject();
   const std::shared_ptr<Stream> stream = FindStream(stream_handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  if (stream->capture) return Spoil(*stream->capture, "the stream is being captured");
+  if (stream->capture) return Invalidate(*stream->capture, "the stream is being captured");
   for (std::set<size_t> queued; queued.size() < graph->nodes.size();) {
     std::vector<size_t> ready;
     for (size_t node = 0; node < graph->nodes.size(); ++node) {
@@ -135,7 +135,7 @@ CUresult GraphExecDestroy(CUgraphExec handle) {
 
 }  // namespace
 
-CUresult Spoil(Capture& capture, const std::string& rule, CUresult error) {
+CUresult Invalidate(Capture& capture, const std::string& rule, CUresult error) {
   capture.invalidated = true;
   return Violation(rule, error);
 }
@@ -147,7 +147,7 @@ CUresult CheckUnsafeCall() {
     Capture* capture = stream->capture.get();
     if (capture == nullptr || capture->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
     const bool both_global = capture->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && thread.mode == capture->mode;
-    if (capture->thread == thread.id || both_global) return Spoil(*capture, "unsafe during a capture");
+    if (capture->thread == thread.id || both_global) return Invalidate(*capture, "unsafe during a capture");
   }
   return CUDA_SUCCESS;
 }

@@ -40,7 +40,7 @@ CUresult MemGetInfo(size_t* free, size_t* total) {
   return CUDA_SUCCESS;
 }
 
-// Consecutive allocations touch, which tempts a pool to merge them.
+// Consecutive allocations are adjacent on purpose, to catch a pool that wrongly merges them.
 CUresult MemAlloc(CUdeviceptr* address, size_t bytes) {
   if (bytes == 0) return Violation("0 bytes");
   std::shared_ptr<Physical> physical = TakePhysical(CurrentDevice(), bytes);
@@ -157,7 +157,8 @@ CUresult MemGetAllocationGranularity(size_t* granularity, const CUmemAllocationP
   return CUDA_SUCCESS;
 }
 
-// Ignores the hint, aligns no more than asked, and lets consecutive reservations touch.
+// As unhelpful as the documentation allows: it ignores the address hint, aligns no more than asked, and makes
+// consecutive reservations adjacent.
 CUresult MemAddressReserve(CUdeviceptr* address, size_t bytes, size_t alignment, CUdeviceptr /*hint*/,
                            unsigned long long flags) {
   if (const CUresult result = CheckSize(bytes, flags)) return result;
@@ -265,10 +266,11 @@ CUresult MemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc* 
   return CUDA_SUCCESS;
 }
 
-// Visits each byte as the legacy stream would, which waits for no non-blocking stream.
+// Visits each byte, as a memset or a copy on the legacy stream does. Such a call does not wait for work on
+// non-blocking streams.
 CUresult ForEachByte(uint64_t address, uint64_t bytes, absl::FunctionRef<void(uint8_t&)> visit) {
   if (Capture* capture = BlockingCapture(ThisThread().context()))
-    return Spoil(*capture, "a blocking stream is being captured");
+    return Invalidate(*capture, "a blocking stream is being captured");
   if (const CUresult result = CheckIdle(address, bytes)) return result;
   for (const uint64_t end = address + bytes; address < end; ++address) {
     uint32_t* const word = Word(CurrentDevice(), address - address % 4);

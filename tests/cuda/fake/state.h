@@ -1,4 +1,6 @@
-// The fake driver's insides. One lock guards everything, and every entry point takes it.
+// The fake driver's internal state, and the functions that its source files share.
+//
+// One lock guards all of it. Every driver function takes that lock, in Dispatch, before its body runs.
 #ifndef BFC_TESTS_CUDA_FAKE_STATE_H_
 #define BFC_TESTS_CUDA_FAKE_STATE_H_
 
@@ -45,7 +47,7 @@ struct Physical {
   CUmemAllocationProp properties{};
   CUmemGenericAllocationHandle handle = 0;
   int references = 0;
-  // The fake's end of each descriptor that was exported.
+  // An exported descriptor is the writing end of a pipe. These are the reading ends.
   std::vector<int> exports;
 };
 
@@ -56,7 +58,7 @@ struct Mapping {
   uint64_t bytes = 0;
   // Null for memory that the host can address, which is the process's own.
   std::shared_ptr<Physical> physical;
-  // A bit for each device.
+  // Bit n is set if device n may access the memory.
   unsigned access = 0;
 };
 
@@ -68,7 +70,7 @@ struct Kernel {
 
 struct Stream;
 
-// The moment when a stream has done this many operations.
+// A position in a stream's queue. It is reached when the stream has run `count` operations.
 struct Point {
   std::shared_ptr<Stream> stream;
   uint64_t count = 0;
@@ -106,7 +108,7 @@ struct Stream {
   std::deque<Operation> queue;
   uint64_t done = 0;
   std::shared_ptr<Capture> capture;
-  // The nodes that the next captured one comes after.
+  // The graph nodes that the next captured node will depend on.
   std::set<size_t> frontier;
 };
 
@@ -144,7 +146,7 @@ class Handles {
   std::set<uintptr_t> free_;
 };
 
-// All that Reset forgets.
+// Everything that Control::Reset discards.
 struct State {
   Config config;
   std::mt19937_64 random;
@@ -179,7 +181,7 @@ uint64_t NewId();
 CUresult Violation(const std::string& rule, CUresult error = CUDA_ERROR_INVALID_VALUE);
 
 // memory.cc
-// The word as a kernel on `device` sees it. Null, and a violation, if the kernel would fault.
+// Returns the word as a kernel on `device` sees it. If the kernel would fault, notes a violation and returns null.
 uint32_t* Word(int device, uint64_t address);
 Mapping* MappingAt(uint64_t address, uint64_t* start = nullptr);
 void DropMemory();
@@ -191,7 +193,7 @@ CUmemGenericAllocationHandle Retain(const std::shared_ptr<Physical>& physical);
 bool IsExported(const Physical& physical);
 
 // streams.cc
-// Null, and a violation, for a handle that names no stream.
+// If the handle names no stream, notes a violation and returns null.
 std::shared_ptr<Stream> FindStream(CUstream handle);
 CUresult Submit(const std::shared_ptr<Stream>& stream, Kernel kernel);
 void Advance(uint64_t operations);
@@ -199,8 +201,8 @@ bool WorkTouches(uint64_t address, uint64_t bytes);
 
 // graphs.cc
 // Invalidates the capture, and notes the violation.
-CUresult Spoil(Capture& capture, const std::string& rule, CUresult error = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-// Fails if a capture bars this thread from "potentially unsafe" calls.
+CUresult Invalidate(Capture& capture, const std::string& rule, CUresult error = CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
+// Fails if an open capture forbids this thread the calls that CUDA terms "potentially unsafe", such as cuMemAlloc.
 CUresult CheckUnsafeCall();
 // The capture, if any, that makes the legacy stream of this context unusable.
 Capture* BlockingCapture(const Context* context);
@@ -231,7 +233,8 @@ struct Entry<CUresult (*)(Arguments...), kBody> {
   static inline unsigned traits = 0;
 };
 
-// Offers `body` as cuNAME. It must have the signature that the toolkit gives that version.
+// Registers `body` as the driver function whose name is "cu" followed by body's name.
+// It must have the signature that the toolkit gives that version.
 #define BFC_FAKE_FUNCTION(body, version, body_traits)                       \
   {                                                                         \
     using Offered = Entry<PFN_cu##body##_v##version, body>;                 \

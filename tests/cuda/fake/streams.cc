@@ -1,4 +1,5 @@
-// The fake driver's streams, events and kernels. A stream is a queue that runs only when it must.
+// The fake driver's streams, events and kernels. A stream is a queue, whose work runs only when something
+// waits for it or a test advances it.
 #include <algorithm>
 #include <cstring>
 
@@ -31,7 +32,7 @@ void RunNext(Stream& stream) {
   ++stream.done;
 }
 
-// Runs what the point depends on, and nothing else.
+// Runs the work that must finish for the point to be reached, and nothing else.
 void Reach(const Point& point) {
   while (!Reached(point)) {
     for (const Point& before : point.stream->queue.front().after) Reach(before);
@@ -47,7 +48,7 @@ bool CanRun(const Stream& stream) {
 CUresult CheckLegacyUse(const Stream& stream) {
   Capture* capture = stream.legacy ? BlockingCapture(stream.context) : nullptr;
   if (capture == nullptr) return CUDA_SUCCESS;
-  return Spoil(*capture, "the legacy stream was used during a capture", CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+  return Invalidate(*capture, "the legacy stream was used during a capture", CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
 }
 
 CUresult Enqueue(const StreamPtr& stream, Operation operation) {
@@ -69,7 +70,7 @@ CUresult StreamCreate(CUstream* handle, unsigned flags) {
 CUresult StreamDestroy(CUstream handle) {
   const StreamPtr* stream = Now().streams.Find(handle);
   if (stream == nullptr) return Violation("the stream was destroyed, or never made", CUDA_ERROR_INVALID_HANDLE);
-  if ((*stream)->capture) return Spoil(*(*stream)->capture, "the stream is being captured");
+  if ((*stream)->capture) return Invalidate(*(*stream)->capture, "the stream is being captured");
   Now().streams.Remove(handle);
   std::erase_if(Now().all_streams, [](const StreamPtr& old) { return old.use_count() == 1 && old->queue.empty(); });
   return CUDA_SUCCESS;
@@ -79,7 +80,7 @@ CUresult StreamDestroy(CUstream handle) {
 CUresult OutsideCapture(CUstream handle, const std::function<CUresult(const StreamPtr&)>& body) {
   const StreamPtr stream = FindStream(handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
-  if (stream->capture) return Spoil(*stream->capture, "the stream is being captured");
+  if (stream->capture) return Invalidate(*stream->capture, "the stream is being captured");
   const CUresult result = CheckLegacyUse(*stream);
   return result != CUDA_SUCCESS ? result : body(stream);
 }
@@ -114,7 +115,7 @@ CUresult CtxSynchronize() {
   std::vector<StreamPtr> streams;
   for (const StreamPtr& stream : Now().all_streams) {
     if (stream->context != ThisThread().context()) continue;
-    if (stream->capture) return Spoil(*stream->capture, "a stream of the context is being captured");
+    if (stream->capture) return Invalidate(*stream->capture, "a stream of the context is being captured");
     streams.push_back(stream);
   }
   std::shuffle(streams.begin(), streams.end(), Now().random);
@@ -153,7 +154,7 @@ CUresult EventRecord(CUevent handle, CUstream stream_handle) {
 CUresult EventQuery(CUevent handle) {
   const Event* event = Now().events.Find(handle);
   if (event == nullptr) return NoSuchEvent();
-  if (event->capture) return Spoil(*event->capture, "the event was captured", CUDA_ERROR_CAPTURED_EVENT);
+  if (event->capture) return Invalidate(*event->capture, "the event was captured", CUDA_ERROR_CAPTURED_EVENT);
   return Reached(event->point) ? CUDA_SUCCESS : CUDA_ERROR_NOT_READY;
 }
 
@@ -171,11 +172,11 @@ CUresult StreamWaitEvent(CUstream stream_handle, CUevent handle, unsigned flags)
   const StreamPtr stream = FindStream(stream_handle);
   if (stream == nullptr) return CUDA_ERROR_INVALID_HANDLE;
   if (stream->capture && stream->capture != event->capture) {
-    return Spoil(*stream->capture, "the event is from outside the capture", CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
+    return Invalidate(*stream->capture, "the event is from outside the capture", CUDA_ERROR_STREAM_CAPTURE_ISOLATION);
   }
   if (event->capture == nullptr) return Enqueue(stream, {.after = {event->point}});
   if (event->capture->ended) return Violation("the event's capture has ended");
-  if (stream->legacy) return Spoil(*event->capture, "the legacy stream cannot be captured");
+  if (stream->legacy) return Invalidate(*event->capture, "the legacy stream cannot be captured");
   stream->capture = event->capture;
   stream->frontier.insert(event->frontier.begin(), event->frontier.end());
   return CUDA_SUCCESS;
