@@ -23,19 +23,35 @@ host=(g++ -std=c++20 -Wall -Wextra -Wno-missing-field-initializers -Werror -x c+
 suite=(tests/adapters/cuda_adapters.cu -I. "${toolkit[@]}" "${bfc[@]}" -lgtest_main -lgtest)
 nvcc=("$cuda/bin/nvcc" -Werror=all-warnings)
 
+# versions_of FILE: sets `versions` to that example's paths in the example folders. nvcc is slow, so a copy that
+# equals the present example is left out.
+versions_of() {
+  local folder present=${EXAMPLE_FOLDERS[0]}/$1
+  versions=("$present")
+  for folder in "${EXAMPLE_FOLDERS[@]:1}"; do cmp -s "$present" "$folder/$1" || versions+=("$folder/$1"); done
+}
+versions_of thrust_sort.cu
+thrust_examples=("${versions[@]}")
+versions_of rmm_resource.cu
+rmm_examples=("${versions[@]}")
+
 jobs=()
 {
   "${host[@]}" "${suite[@]}" -o "$scratch/toolkit"
   # With the CPU as Thrust's device, the example runs for real.
-  "${host[@]}" examples/cpp/thrust_sort.cu -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP "${toolkit[@]}" "${bfc[@]}" \
-    -o "$scratch/thrust_on_cpu"
-  "${nvcc[@]}" -std=c++20 examples/cpp/rmm_resource.cu "${RMM_FLAGS[@]}" "${RMM_LIBRARIES[@]}" "${bfc[@]}" -o "$scratch/rmm_resource"
+  for index in "${!thrust_examples[@]}"; do
+    "${host[@]}" "${thrust_examples[index]}" -DTHRUST_DEVICE_SYSTEM=THRUST_DEVICE_SYSTEM_CPP "${toolkit[@]}" "${bfc[@]}" \
+      -o "$scratch/thrust_on_cpu$index"
+  done
+  for example in "${rmm_examples[@]}"; do
+    "${nvcc[@]}" -std=c++20 "$example" "${RMM_FLAGS[@]}" "${RMM_LIBRARIES[@]}" "${bfc[@]}" -o "$scratch/rmm_resource"
+  done
 } &
 jobs+=($!)
 {
   "${host[@]}" -DWITH_RMM -DCUDA_API_PER_THREAD_DEFAULT_STREAM "${RMM_FLAGS[@]/#-I/-isystem}" "${suite[@]}" \
     "${RMM_LIBRARIES[@]}" -o "$scratch/rmm"
-  "${nvcc[@]}" -std=c++17 examples/cpp/thrust_sort.cu "${bfc[@]}" -o "$scratch/thrust_sort"
+  for example in "${thrust_examples[@]}"; do "${nvcc[@]}" -std=c++17 "$example" "${bfc[@]}" -o "$scratch/thrust_sort"; done
 } &
 jobs+=($!)
 failed=0
@@ -46,7 +62,9 @@ LD_LIBRARY_PATH=$PWD/bazel-bin/tests/cuda/fake:$prefix/lib:$(IFS=: && echo "${RM
 export LD_LIBRARY_PATH
 "$scratch/toolkit" --gtest_brief=1
 "$scratch/rmm" --gtest_brief=1
-expect 'the least is 1.' "$scratch/thrust_on_cpu"
-# The vector alone fits, so this fails only if the temporary storage comes from the pool too.
-failure=$(BFC_OPTIONS=limit=5MiB,dump_dir=,max_logs=0 "$scratch/thrust_on_cpu" 2>&1 || true)
-[[ $failure == *'host_bfc is out of memory (full)'* ]] || die "Thrust's sort did not use the pool: $failure"
+for program in "$scratch"/thrust_on_cpu*; do
+  expect 'the least is 1.' "$program"
+  # The vector alone fits, so this fails only if the temporary storage comes from the pool too.
+  failure=$(BFC_OPTIONS=limit=5MiB,dump_dir=,max_logs=0 "$program" 2>&1 || true)
+  [[ $failure == *'host_bfc is out of memory (full)'* ]] || die "Thrust's sort did not use the pool: $failure"
+done

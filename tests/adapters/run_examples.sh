@@ -1,5 +1,9 @@
 # shellcheck shell=bash
-# Source it after tools/build/setup.sh.
+# What the checks that build and run the C and C++ examples share. Source it after tools/build/setup.sh.
+
+# The present examples, and a frozen copy of the first release's. Both must work with today's headers and library.
+# shellcheck disable=SC2034  # For the caller.
+EXAMPLE_FOLDERS=(examples/cpp tests/compat/v1/examples/cpp)
 
 # expect TEXT COMMAND...: the command must succeed and print the text.
 expect() {
@@ -8,7 +12,8 @@ expect() {
   [[ $output == *"$1"* ]] || die "${*:2} did not print \"$1\", but: $output"
 }
 
-# run_examples FOLDER: runs the programs of examples/cpp that need no GPU. Dumps go to $scratch/dumps.
+# run_examples FOLDER: runs the example programs, built in that folder, that need no GPU.
+# Dumps go to $scratch/dumps.
 run_examples() {
   local -x BFC_OPTIONS=dump_dir=${scratch:?}/dumps
   expect '"weights", in 1 block' "$1/out_of_memory"

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # install_check.sh PREFIX: installs, moves the tree to the new folder PREFIX, and then builds and runs
-# examples/cpp against it, through CMake and through pkg-config.
+# the present and the first release's C and C++ examples against it, through CMake and through pkg-config.
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
 source tools/build/setup.sh
@@ -17,14 +17,23 @@ export CFLAGS='-Wall -Wextra -Wpedantic -Werror' CXXFLAGS='-Wall -Wextra -Werror
 version=$("$prefix/bin/bfc" --version)
 [[ $version == "bfc $(pkg-config --modversion bfc)" ]] || die "bfc.pc does not have the version of $version"
 
-cmake -S examples/cpp -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$prefix" --log-level=WARNING
-cmake --build "$scratch/cmake" -j "$(nproc)" -- -s
-run_examples "$scratch/cmake"
+# A search and replace over the whole tree could update the frozen examples, and so hide the break that they
+# are there to find.
+frozen=$(cd tests/compat/v1/examples && find . -type f -not -path '*/__pycache__/*' | LC_ALL=C sort | xargs sha256sum | sha256sum)
+[[ $frozen == b313bce27b7ea9cf* ]] || die "tests/compat/v1/examples must stay as the first release shipped it"
 
-cp -r examples/cpp "$scratch/make"
-make -s -C "$scratch/make" -j "$(nproc)"
-run_examples "$scratch/make"
-"$prefix/bin/bfc" explain --json "$scratch"/dumps/*.pb | grep -E '"verdict": ?"full"' >/dev/null
+for examples in "${EXAMPLE_FOLDERS[@]}"; do
+  say "building and running $examples"
+  rm -rf "${scratch:?}"/{cmake,make,dumps}
+  cmake -S "$examples" -B "$scratch/cmake" -DCMAKE_PREFIX_PATH="$prefix" --log-level=WARNING
+  cmake --build "$scratch/cmake" -j "$(nproc)" -- -s
+  run_examples "$scratch/cmake"
+
+  cp -r "$examples" "$scratch/make"
+  make -s -C "$scratch/make" -j "$(nproc)"
+  run_examples "$scratch/make"
+  "$prefix/bin/bfc" explain --json "$scratch"/dumps/*.pb | grep -E '"verdict": ?"full"' >/dev/null
+done
 
 # find_bfc ARGUMENTS: whether a project with no compiler, abseil or protobuf finds the package.
 find_bfc() {

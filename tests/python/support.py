@@ -6,11 +6,18 @@ import sys
 import textwrap
 from pathlib import Path
 
+import pytest
+
 import bfc
 
 ROOT = Path(__file__).parents[2]
 EXAMPLES = ROOT / "examples/python"
 MiB = 1 << 20
+
+# Runs a test on the present examples, and on the frozen copy of the first release's.
+each_release = pytest.mark.parametrize(
+    "examples", [EXAMPLES, ROOT / "tests/compat/v1/examples/python"], ids=["now", "v1"]
+)
 
 
 def run(*arguments, python=sys.executable, **variables):

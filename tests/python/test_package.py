@@ -14,7 +14,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from support import EXAMPLES, ROOT, MiB, chunk_at, owners, run, run_code
+from support import EXAMPLES, ROOT, MiB, chunk_at, each_release, owners, run, run_code
 
 import bfc
 
@@ -43,8 +43,9 @@ def test_the_docs_show_the_examples_as_they_are():
         assert f"```python\n{(EXAMPLES / name).read_text()}```" in page
 
 
-def test_the_example():
-    printed = run(EXAMPLES / "pool.py")
+@each_release
+def test_the_example(examples):
+    printed = run(examples / "pool.py")
     assert 'Out of memory (full): host_bfc cannot allocate 32 MiB for "activations" at step 1.' in printed
 
 

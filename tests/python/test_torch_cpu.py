@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from support import EXAMPLES, MiB, chunk_at, owners, run, run_code
+from support import MiB, chunk_at, each_release, owners, run, run_code
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -58,8 +58,9 @@ def test_two_ranks_under_torchrun(tmp_path):
         assert "AdamW.step" in owners(tmp_path / f"t.rank{rank}.pb")
 
 
-def test_the_example_names_the_guilty_module_and_trains_on(tmp_path):
-    printed = run(EXAMPLES / "train.py", BFC_OPTIONS=f"dump_dir={tmp_path}")
+@each_release
+def test_the_example_names_the_guilty_module_and_trains_on(examples, tmp_path):
+    printed = run(examples / "train.py", BFC_OPTIONS=f"dump_dir={tmp_path}")
     (dump,) = tmp_path.iterdir()
     assert next(iter(owners(dump))) == "Transformer.head"
     assert 'for "Transformer.loss" at step 1' in printed

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # lint.sh check|fix [FILE...]: runs the linters or the formatters, by default on the whole checkout.
+# clang-tidy also checks the lock annotations (see .clang-tidy), and sees the code with its assertions on.
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
 source tools/build/setup.sh
@@ -18,17 +19,35 @@ files=("$@")
 [[ $# != 0 ]] || mapfile -t files < <(git ls-files --cached --others --exclude-standard)
 [[ ${#files[@]} != 0 ]] || die "git lists no files to lint here"
 cpp=() units=() starlark=() shell=() python=() typed=()
+
+# add_unit_for_header HEADER: has clang-tidy check the header, through its own .cc file or else by itself.
+add_unit_for_header() {
+  case $1 in
+    # These need the CUDA toolkit's flags. tests/adapters/cuda_check.sh compiles them.
+    */bfc/cccl.h | */bfc/thrust.h | */bfc/current_device.h) ;;
+    *) if [[ -f ${1%.h}.cc ]]; then units+=("${1%.h}.cc"); else units+=("$1"); fi ;;
+  esac
+}
+
 for file in "${files[@]}"; do
+  file=${file#./}
   [[ -f $file ]] || continue
   case $file in
+    # Frozen copies of what a release shipped.
+    tests/compat/v*/*) ;;
     *.cc | *.c) cpp+=("$file") units+=("$file") ;;
-    *.h) cpp+=("$file") ;;
+    *.h)
+      cpp+=("$file")
+      # In a run on the whole checkout, clang-tidy sees each header through the files that include it.
+      [[ $# == 0 ]] || add_unit_for_header "$file"
+      ;;
     BUILD | */BUILD | WORKSPACE | *.bzl) starlark+=("$file") ;;
     *.sh | tools/dev | .ci/run) shell+=("$file") ;;
     tests/*.py | examples/*.py) python+=("$file") ;;
     *.py) python+=("$file") typed+=("$file") ;;
   esac
 done
+[[ ${#units[@]} == 0 ]] || mapfile -t units < <(printf '%s\n' "${units[@]}" | sort -u)
 
 failed=0
 # over LIST COMMAND...: runs the command on the files of the named list, if it has any.
@@ -59,20 +78,20 @@ tidy() {
   local status=0 header=$BFC_CACHE/pch/lint.pch
   precompile "$bin/clang" "$header" "${flags[@]}" || return
   # shellcheck disable=SC2016  # The inner shell expands these.
-  printf '%s\0' "${checked[@]}" |
+  [[ ${#checked[@]} == 0 ]] || printf '%s\0' "${checked[@]}" |
     TORCH=$BFC_CACHE/pytorch HEADER=$header xargs -0 -r -P "$(nproc)" -I{} bash -c '
     tidy=$1 file=$2 && shift 2
     case $file in
       *.c) set -- "$@" -std=c11 ;;
       */torch/cpu_allocator.cc) set -- "$@" -std=c++20 -idirafter "$TORCH/include" ;;
-      *) set -- "$@" -std=c++20 -include-pch "$HEADER" ;;
+      *) set -- "$@" -x c++ -std=c++20 -include-pch "$HEADER" ;;
     esac
     "$tidy" --quiet "$file" -- "$@" 2> >(grep -v "warnings\? generated" >&2)' - "$bin/clang-tidy" {} "${flags[@]}" ||
     status=1
   # These include other projects' abseil and CCCL, so each has its own flags and no precompiled header.
   for file in "${peers[@]}"; do
     peer_flags "$file"
-    "$bin/clang-tidy" --quiet "$file" -- "${flags[@]}" -std=c++20 "${PEER_FLAGS[@]}" \
+    "$bin/clang-tidy" --quiet "$file" -- "${flags[@]}" -x c++ -std=c++20 "${PEER_FLAGS[@]}" \
       2> >(grep -v "warnings\? generated" >&2) || status=1
   done
   return "$status"
@@ -84,7 +103,7 @@ if [[ $mode == fix ]]; then
   over python "$bin/ruff" format -q --no-cache
 else
   over cpp "$bin/clang-format" --dry-run --Werror
-  # The native rules need no download, which loading them from rules_cc would.
+  # These warnings ask for the rules to be loaded from rules_cc and the like, which would need a download.
   over starlark "$bin/buildifier" -mode=check -lint=warn \
     -warnings=-native-cc-binary,-native-cc-library,-native-cc-test,-native-cc-toolchain,-native-cc-toolchain-suite,-native-sh-test,-native-py
   over shell "$bin/shellcheck" -x
