@@ -81,6 +81,7 @@ bfc_test(
     tags = [
         "external",
         "nosan",
+        "slow",
     ],
     deps = [":cases"],
 )

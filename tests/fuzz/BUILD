@@ -42,6 +42,7 @@ bfc_library(
         "model_device.h",
         "operations_fuzzer.cc",
     ],
+    tags = ["slow"],
     deps = [
         ":model_streams",
         "//:bfc",
@@ -55,7 +56,10 @@ bfc_library(
 bfc_test(
     name = "operations_test",
     srcs = ["operations_test.cc"],
-    tags = ["nosan"],
+    tags = [
+        "nosan",
+        "slow",
+    ],
     deps = [":operations_fuzzer"],
 )
 

@@ -23,7 +23,10 @@ bfc_test(
     srcs = [
         "host_memory_test.cc",
     ],
-    tags = ["one_thread"],
+    tags = [
+        "one_thread",
+        "slow",
+    ],
     deps = [
         ":failing_host",
         "//:bfc_c",
@@ -34,7 +37,10 @@ bfc_test(
 bfc_test(
     name = "process_test",
     srcs = ["process_test.cc"],
-    tags = ["one_thread"],
+    tags = [
+        "one_thread",
+        "slow",
+    ],
     deps = [
         "//:bfc_c",
         "//tests/fuzz:model_streams",
@@ -45,13 +51,19 @@ bfc_test(
 bfc_test(
     name = "write_signals_test",
     srcs = ["write_signals_test.cc"],
-    tags = ["one_thread"],
+    tags = [
+        "one_thread",
+        "slow",
+    ],
     deps = ["//tests/support:test_util"],
 )
 
 bfc_test(
     name = "mappings_test",
     srcs = ["mappings_test.cc"],
-    tags = ["one_thread"],
+    tags = [
+        "one_thread",
+        "slow",
+    ],
     deps = ["//tests/support:test_util"],
 )
