@@ -4,25 +4,6 @@ load("//tools/build:rules.bzl", "bfc_library")
 package(default_visibility = layers_after("trace") + ["//tools/cli:__subpackages__"])
 
 bfc_library(
-    name = "xspace_reader",
-    srcs = ["xspace_reader.cc"],
-    hdrs = [
-        "xspace_reader.h",
-        "xvalue.h",
-    ],
-    deps = [
-        "//allocator/base",
-        "//proto:xplane",
-        "@com_google_absl//absl/container:flat_hash_map",
-        "@com_google_absl//absl/container:flat_hash_set",
-        "@com_google_absl//absl/status",
-        "@com_google_absl//absl/status:statusor",
-        "@com_google_absl//absl/strings",
-        "@com_google_protobuf//:protobuf",
-    ],
-)
-
-bfc_library(
     name = "xspace_writer",
     srcs = [
         "memory_events.cc",

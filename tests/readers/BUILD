@@ -36,7 +36,7 @@ bfc_library(
     for name, deps in {
         "csv_test": ["@zlib"],
         "log_test": [],
-        "structured_test": ["//allocator/trace:xspace_reader"],
+        "structured_test": [],
     }.items()
 ]
 

@@ -1,8 +1,8 @@
 // MemoryDumps, XSpace profiles, Perfetto traces and PyTorch snapshots.
 #include "allocator/dump/dump_writer.h"
-#include "allocator/trace/xspace_reader.h"
 #include "bfc/proto/memory_dump.pb.h"
 #include "tests/readers/test_support.h"
+#include "tools/cli/readers/xspace_reader.h"
 
 namespace bfc {
 namespace {

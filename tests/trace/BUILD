@@ -6,7 +6,7 @@ bfc_test(
     deps = [
         "//:bfc_c",
         "//allocator/trace:recording",
-        "//allocator/trace:xspace_reader",
         "//tests/support:test_util",
+        "//tools/cli/readers",
     ],
 )

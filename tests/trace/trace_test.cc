@@ -5,10 +5,10 @@
 
 #include "allocator/trace/memory_events.h"
 #include "allocator/trace/recording.h"
-#include "allocator/trace/xspace_reader.h"
 #include "bfc/bfc.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/test_util.h"
+#include "tools/cli/readers/xspace_reader.h"
 
 // Outside any namespace, so that its symbol is easy to know.
 [[gnu::noinline]] void* LoadWeights(bfc::BfcAllocator& allocator, size_t bytes) {

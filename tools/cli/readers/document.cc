@@ -5,7 +5,6 @@
 
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
-#include "allocator/trace/xspace_reader.h"
 #include "re2/re2.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/csv_traces.h"
@@ -18,6 +17,7 @@
 #include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/torch_snapshot.h"
 #include "tools/cli/readers/xspace_profile.h"
+#include "tools/cli/readers/xspace_reader.h"
 
 namespace bfc {
 namespace {

@@ -11,18 +11,13 @@
 #include "google/protobuf/wire_format_lite.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/limits.h"
+#include "tools/cli/readers/wire_format.h"
 
 namespace bfc {
 namespace {
 
 using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
-
-constexpr uint32_t MessageTag(int field) { return field << 3 | WireFormatLite::WIRETYPE_LENGTH_DELIMITED; }
-
-CodedInputStream Stream(std::string_view bytes) {
-  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()), static_cast<int>(bytes.size()));
-}
 
 uint64_t NonNegative(int64_t value) { return std::max<int64_t>(value, 0); }
 
@@ -46,7 +41,7 @@ MapChunk ToChunk(const proto::MemChunk& message, OwnerTable& owners) {
 
 // Puts the chunks in `map` one by one, which takes a third of the memory of parsing them all, and returns the rest.
 absl::StatusOr<proto::MemoryDump> ParseChunks(std::string_view bytes, MemoryMap& map) {
-  CodedInputStream in = Stream(bytes);
+  CodedInputStream in = WireStream(bytes);
   OwnerTable owners;
   proto::MemoryDump rest;
   proto::MemChunk chunk;
@@ -60,7 +55,7 @@ absl::StatusOr<proto::MemoryDump> ParseChunks(std::string_view bytes, MemoryMap&
     const int end = in.CurrentPosition();
     bool parsed = false;
     if (tag == MessageTag(proto::MemoryDump::kChunkFieldNumber)) {
-      CodedInputStream field = Stream(bytes.substr(body, end - body));
+      CodedInputStream field = WireStream(bytes.substr(body, end - body));
       int size = 0;
       parsed = field.ReadVarintSizeAsInt(&size) && chunk.ParseFromArray(bytes.data() + end - size, size);
       if (parsed && (chunk.size() <= 0 || (chunk.in_use() && chunk.requested_size() < 0))) {
@@ -69,7 +64,7 @@ absl::StatusOr<proto::MemoryDump> ParseChunks(std::string_view bytes, MemoryMap&
       }
       map.chunks.push_back(ToChunk(chunk, owners));
     } else {
-      CodedInputStream field = Stream(bytes.substr(start, end - start));
+      CodedInputStream field = WireStream(bytes.substr(start, end - start));
       parsed = rest.MergeFromCodedStream(&field);
     }
     if (!parsed) return BadInput("byte ", start, ": field ", tag >> 3, " of the MemoryDump is corrupt");
@@ -210,7 +205,7 @@ void ReadHistory(const proto::MemoryDump& dump, MemoryMap& map) {
 }  // namespace
 
 bool LooksLikeMemoryDump(std::string_view bytes) {
-  CodedInputStream in = Stream(bytes);
+  CodedInputStream in = WireStream(bytes);
   uint32_t tag = in.ReadTag();
   if (tag == MessageTag(proto::MemoryDump::kAllocatorNameFieldNumber)) {
     if (!WireFormatLite::SkipField(&in, tag)) return false;

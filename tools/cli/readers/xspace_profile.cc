@@ -8,12 +8,12 @@
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/trace/memory_events.h"
-#include "allocator/trace/xspace_reader.h"
 #include "bfc/verdict.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/trace_facts.h"
+#include "tools/cli/readers/xspace_reader.h"
 
 namespace bfc {
 namespace {

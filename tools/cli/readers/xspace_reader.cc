@@ -1,4 +1,4 @@
-#include "allocator/trace/xspace_reader.h"
+#include "tools/cli/readers/xspace_reader.h"
 
 #include <algorithm>
 #include <climits>
@@ -9,6 +9,7 @@
 #include "allocator/base/text.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
+#include "tools/cli/readers/wire_format.h"
 
 namespace bfc {
 namespace {
@@ -19,12 +20,6 @@ using google::protobuf::io::CodedInputStream;
 constexpr int64_t kPicosPerNano = 1000;
 // Stats are looked up by this much of their names, so that one long name cannot be hashed over and over.
 constexpr size_t kStatNameBytes = 256;
-
-constexpr uint32_t MessageTag(int field) { return field << 3 | WireFormatLite::WIRETYPE_LENGTH_DELIMITED; }
-
-CodedInputStream Stream(std::string_view bytes) {
-  return CodedInputStream(reinterpret_cast<const uint8_t*>(bytes.data()), std::min<size_t>(bytes.size(), INT_MAX));
-}
 
 absl::Status Broken(const proto::XPlane& plane, const char* rule, int64_t id) {
   return absl::InvalidArgumentError(absl::StrCat("plane ", Quoted(plane.name()), ": ", rule, " ", id));
@@ -41,7 +36,7 @@ std::pair<int64_t, int64_t> StartOf(const proto::XLine& line, const proto::XEven
 }  // namespace
 
 bool LooksLikeXSpace(std::string_view bytes) {
-  CodedInputStream in = Stream(bytes);
+  CodedInputStream in = WireStream(bytes);
   uint32_t size = 0;
   if (in.ReadTag() != MessageTag(proto::XSpace::kPlanesFieldNumber) || !in.ReadVarint32(&size) || size == 0) {
     return false;
@@ -54,11 +49,11 @@ bool LooksLikeXSpace(std::string_view bytes) {
 absl::StatusOr<proto::XSpace> ParseXSpace(std::string_view bytes) {
   if (bytes.size() > INT_MAX) return absl::InvalidArgumentError("the XSpace is over protobuf's limit of 2 GiB");
   proto::XSpace space;
-  CodedInputStream in = Stream(bytes);
+  CodedInputStream in = WireStream(bytes);
   while (!in.ExpectAtEnd()) {
     const int start = in.CurrentPosition();
     const bool whole = WireFormatLite::SkipField(&in, in.ReadTag());
-    CodedInputStream field = Stream(bytes.substr(start, in.CurrentPosition() - start));
+    CodedInputStream field = WireStream(bytes.substr(start, in.CurrentPosition() - start));
     if (!whole || !space.MergeFromCodedStream(&field)) {
       return absl::InvalidArgumentError(
           absl::StrCat("byte ", start, ": the XSpace is ", whole ? "corrupt" : "truncated or corrupt"));

@@ -2,8 +2,8 @@
 //
 // Knows nothing of memory events. A reader views its plane, which must outlive it and stay unchanged, and may then
 // be used from any thread.
-#ifndef BFC_ALLOCATOR_TRACE_XSPACE_READER_H_
-#define BFC_ALLOCATOR_TRACE_XSPACE_READER_H_
+#ifndef BFC_TOOLS_CLI_READERS_XSPACE_READER_H_
+#define BFC_TOOLS_CLI_READERS_XSPACE_READER_H_
 
 #include <cstdint>
 #include <optional>
@@ -67,4 +67,4 @@ class XPlaneReader {
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_TRACE_XSPACE_READER_H_
+#endif  // BFC_TOOLS_CLI_READERS_XSPACE_READER_H_
