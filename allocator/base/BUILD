@@ -20,6 +20,7 @@ bfc_library(
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
+        "@utfcpp",
     ],
 )
 

@@ -4,34 +4,32 @@
 #include <array>
 #include <bit>
 
+#include "absl/base/macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/format.h"
+#include "utf8.h"
 
 namespace bfc {
 namespace {
 
 struct Character {
   char32_t code = 0;
-  size_t bytes = 0;  // 0 if the text does not start with a character.
+  size_t bytes = 0;  // 0 if the text does not start with valid UTF-8.
 };
 
 Character FirstCharacter(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text[0]);
-  const size_t bytes = std::countl_one(lead);
-  if (bytes == 0) return {lead, 1};
-  if (bytes == 1 || bytes > 4 || bytes > text.size()) return {};
-  char32_t code = lead & (0x7f >> bytes);
-  for (size_t i = 1; i < bytes; ++i) {
-    if ((text[i] & 0xc0) != 0x80) return {};
-    code = code << 6 | (text[i] & 0x3f);
-  }
-  constexpr std::array<char32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  if (code < kSmallest[bytes] || code > 0x10ffff || (code >= 0xd800 && code <= 0xdfff)) return {};
-  return {code, bytes};
+  ABSL_ASSERT(!text.empty());
+  constexpr size_t kLongestCharacter = 4;
+  const char* const start = text.data();
+  if (utf8::find_invalid(start, start + std::min(text.size(), kLongestCharacter)) == start) return {};
+  const char* end = start;
+  const char32_t code = utf8::unchecked::next(end);
+  return {code, static_cast<size_t>(end - start)};
 }
 
-bool SteersTerminal(char32_t code) {
+// Whether printing the character could move a terminal's cursor, break the line or reverse the direction of text.
+bool IsControl(char32_t code) {
   return code < 0x20 || (code >= 0x7f && code <= 0x9f) || (code >= 0x2028 && code <= 0x202e) ||
          (code >= 0x2066 && code <= 0x2069);
 }
@@ -66,9 +64,9 @@ std::string Printable(std::string_view text, size_t max_bytes) {
   while (!text.empty()) {
     if (out.size() >= max_bytes) return out + "...";
     const Character character = FirstCharacter(text);
-    if (character.bytes > 1 && SteersTerminal(character.code)) {
+    if (character.bytes > 1 && IsControl(character.code)) {
       out += Formatted("\\u%04x", static_cast<uint32_t>(character.code));
-    } else if (character.bytes == 0 || SteersTerminal(character.code)) {
+    } else if (character.bytes == 0 || IsControl(character.code)) {
       out += Formatted("\\x%02x", static_cast<unsigned char>(text[0]));
     } else {
       out += text.substr(0, character.bytes);

@@ -4,6 +4,7 @@ load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load(":cuda_headers.bzl", "cuda_headers")
 load(":offline_rules.bzl", "offline_rules")
 load(":system_library.bzl", "system_library")
+load(":utfcpp.bzl", "utfcpp")
 
 _ABSEIL = [
     "absl/base:config",
@@ -47,4 +48,5 @@ def bfc_deps(name = "bfc_deps", offline = True):
     maybe(system_library, name = "com_googlesource_code_re2", modules = {":re2": "re2"})
     maybe(system_library, name = "cli11", modules = {":cli11": "CLI11"})
     maybe(system_library, name = "nlohmann_json", modules = {":json": "nlohmann_json"})
+    maybe(utfcpp, name = "utfcpp")
     maybe(system_library, name = "zlib", modules = {":zlib": "zlib"})
