@@ -20,7 +20,7 @@
 namespace bfc {
 namespace {
 
-int FillAndClose(int fd, absl::FunctionRef<int(int)> write) {
+int WriteAndClose(int fd, absl::FunctionRef<int(int)> write) {
   absl::Cleanup close_on_exception = [fd] { close(fd); };
   const int error = write(fd);
   std::move(close_on_exception).Cancel();
@@ -37,8 +37,9 @@ int CopyFile(int from, int to) {
   }
 }
 
-// Calls `create`, which returns 0 or an errno, until it has made a hidden name in the folder.
-int CreateHidden(const std::string& folder, std::string& name, absl::FunctionRef<int()> create) {
+// Sets `name` to one temporary name in the folder after another, and calls `create`, until that finds the name unused.
+// Returns the last result of `create`, which is 0 or an errno.
+int CreateTemporary(const std::string& folder, std::string& name, absl::FunctionRef<int()> create) {
   static std::atomic<uint64_t> serial = 0;
   int error = EEXIST;
   while (error == EEXIST) {
@@ -48,33 +49,34 @@ int CreateHidden(const std::string& folder, std::string& name, absl::FunctionRef
   return error;
 }
 
-int RenameOrRemove(const std::string& hidden, const std::string& path) {
-  if (rename(hidden.c_str(), path.c_str()) == 0) return 0;
+int RenameOrRemove(const std::string& temporary, const std::string& path) {
+  if (rename(temporary.c_str(), path.c_str()) == 0) return 0;
   const int error = errno;
-  unlink(hidden.c_str());
+  unlink(temporary.c_str());
   return error;
 }
 
-int ReplaceThroughHiddenName(const std::string& folder, const std::string& path, mode_t mode,
-                             absl::FunctionRef<int(int)> write) {
-  std::string hidden;
+int ReplaceThroughTemporaryName(const std::string& folder, const std::string& path, mode_t mode,
+                                absl::FunctionRef<int(int)> write) {
+  std::string temporary;
   int fd = -1;
   const auto create = [&] {
-    fd = open(hidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    fd = open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     return fd < 0 ? errno : 0;
   };
-  if (const int error = CreateHidden(folder, hidden, create)) return error;
-  absl::Cleanup remove = [&hidden] { unlink(hidden.c_str()); };
-  if (const int error = FillAndClose(fd, write)) return error;
+  if (const int error = CreateTemporary(folder, temporary, create)) return error;
+  absl::Cleanup remove = [&temporary] { unlink(temporary.c_str()); };
+  if (const int error = WriteAndClose(fd, write)) return error;
   std::move(remove).Cancel();
-  return RenameOrRemove(hidden, path);
+  return RenameOrRemove(temporary, path);
 }
 
-// A file with no name goes with its writer, so a kill leaves nothing. Not every file system has them.
+// Writes to an unnamed file (O_TMPFILE) and names it only when it is complete, so that a killed writer leaves nothing
+// behind. On a file system without unnamed files, a temporary name and a rename are still atomic.
 int Replace(const std::string& path, mode_t mode, absl::FunctionRef<int(int)> write) {
   const std::string folder = path.substr(0, path.rfind('/') + 1);
   const int fd = open((folder + ".").c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, mode);
-  if (fd < 0) return ReplaceThroughHiddenName(folder, path, mode, write);
+  if (fd < 0) return ReplaceThroughTemporaryName(folder, path, mode, write);
   const absl::Cleanup close_file = [fd] { close(fd); };
   if (const int error = write(fd)) return error;
 
@@ -83,10 +85,12 @@ int Replace(const std::string& path, mode_t mode, absl::FunctionRef<int(int)> wr
     return linkat(AT_FDCWD, source.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0 ? 0 : errno;
   };
   if (link_as(path) == 0) return 0;
-  std::string hidden;
-  if (CreateHidden(folder, hidden, [&] { return link_as(hidden); }) == 0) return RenameOrRemove(hidden, path);
-  // There is no /proc, or there are no links.
-  return ReplaceThroughHiddenName(folder, path, mode, [fd](int copy) { return CopyFile(fd, copy); });
+  // A link cannot replace an existing file, but a rename can.
+  std::string temporary;
+  if (CreateTemporary(folder, temporary, [&] { return link_as(temporary); }) == 0)
+    return RenameOrRemove(temporary, path);
+  // The file could not be linked, because /proc is not mounted or the file system has no hard links. Copy it instead.
+  return ReplaceThroughTemporaryName(folder, path, mode, [fd](int copy) { return CopyFile(fd, copy); });
 }
 
 int Write(const std::string& path, FileAccess access, absl::FunctionRef<int(int)> write) {
@@ -100,7 +104,7 @@ int Write(const std::string& path, FileAccess access, absl::FunctionRef<int(int)
   }
   // A rename would put a plain file in the place of /dev/null or a pipe.
   const int fd = open(path.c_str(), O_WRONLY | O_CLOEXEC);
-  return fd < 0 ? errno : FillAndClose(fd, write);
+  return fd < 0 ? errno : WriteAndClose(fd, write);
 }
 
 }  // namespace
