@@ -6,6 +6,7 @@
 #include <fstream>
 
 #include "tests/readers/test_support.h"
+#include "tools/cli/readers/gzip.h"
 
 namespace bfc {
 namespace {

@@ -14,7 +14,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "tests/readers/invariants.h"
-#include "tools/cli/readers/input.h"
+#include "tools/cli/readers/read_bytes.h"
 
 namespace bfc {
 

@@ -1,14 +1,9 @@
 #include "tools/cli/files.h"
 
-#include <dirent.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstring>
+#include <filesystem>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
@@ -16,37 +11,33 @@
 namespace bfc {
 namespace {
 
-std::string Within(const std::string& folder, const char* name) {
-  return absl::StrCat(folder, folder.ends_with('/') ? "" : "/", name);
-}
+namespace fs = std::filesystem;
 
-// `type` is S_IFREG or S_IFDIR.
-absl::StatusOr<std::vector<std::string>> ListEntries(const std::string& folder, mode_t type) {
-  DIR* const listing = opendir(folder.c_str());
-  if (listing == nullptr) return AboutFile(folder, absl::ErrnoToStatus(errno, "cannot list the folder"));
-  const absl::Cleanup close_listing = [listing] { closedir(listing); };
+// The entries of one type that are not hidden, in natural order. A link counts as what it points to.
+absl::StatusOr<std::vector<std::string>> ListEntries(const std::string& folder, fs::file_type type) {
   std::vector<std::string> paths;
-  while (const dirent* entry = readdir(listing)) {
-    std::string path = Within(folder, entry->d_name);
-    struct stat facts{};
-    if (entry->d_name[0] != '.' && stat(path.c_str(), &facts) == 0 && (facts.st_mode & S_IFMT) == type) {
-      paths.push_back(std::move(path));
-    }
+  std::error_code error, ignored;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
+    const bool hidden = entry->path().filename().native().starts_with('.');
+    if (!hidden && entry->status(ignored).type() == type) paths.push_back(entry->path());
   }
+  if (error) return AboutFile(folder, absl::ErrnoToStatus(error.value(), "cannot list the folder"));
   std::sort(paths.begin(), paths.end(),
             [](const std::string& a, const std::string& b) { return strverscmp(a.c_str(), b.c_str()) < 0; });
   return paths;
 }
 
-// Empty unless `folder` is an XProf log folder, or one of the two between that and its runs.
-absl::StatusOr<std::vector<std::string>> ListProfiles(const std::string& folder) {
+// XProf keeps profiles as LOGDIR/plugins/profile/RUN/HOST.xplane.pb. Lists those of every run if `folder` is LOGDIR,
+// LOGDIR/plugins or LOGDIR/plugins/profile, and nothing otherwise.
+absl::StatusOr<std::vector<std::string>> ListProfiles(const fs::path& folder) {
   std::vector<std::string> profiles;
-  for (const std::string& parent : {Within(folder, "plugins/profile"), Within(folder, "profile"), Within(folder, "")}) {
+  for (const char* below : {"plugins/profile", "profile", ""}) {
+    const std::string parent = folder / below;
     if (!parent.ends_with("plugins/profile") && !parent.ends_with("plugins/profile/")) continue;
     if (!IsFolder(parent)) continue;
-    BFC_ASSIGN_OR_RETURN(const std::vector<std::string> runs, ListEntries(parent, S_IFDIR));
+    BFC_ASSIGN_OR_RETURN(const std::vector<std::string> runs, ListEntries(parent, fs::file_type::directory));
     for (const std::string& run : runs) {
-      BFC_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListEntries(run, S_IFREG));
+      BFC_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListEntries(run, fs::file_type::regular));
       for (const std::string& file : files) {
         if (file.ends_with(".xplane.pb")) profiles.push_back(file);
       }
@@ -63,12 +54,12 @@ absl::Status AboutFile(std::string_view path, const absl::Status& status) {
 }
 
 bool IsFolder(const std::string& path) {
-  struct stat facts{};
-  return path != "-" && stat(path.c_str(), &facts) == 0 && S_ISDIR(facts.st_mode);
+  std::error_code ignored;
+  return path != "-" && fs::is_directory(path, ignored);
 }
 
 absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& folder) {
-  BFC_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListEntries(folder, S_IFREG));
+  BFC_ASSIGN_OR_RETURN(std::vector<std::string> paths, ListEntries(folder, fs::file_type::regular));
   BFC_ASSIGN_OR_RETURN(const std::vector<std::string> profiles, ListProfiles(folder));
   paths.insert(paths.end(), profiles.begin(), profiles.end());
   return paths;
@@ -76,10 +67,10 @@ absl::StatusOr<std::vector<std::string>> ListFolder(const std::string& folder) {
 
 absl::StatusOr<std::string> FindFile(const std::string& path) {
   if (!IsFolder(path)) return path;
-  // A log folder's own files are TensorBoard's.
+  // Profiles come first, because the files directly in an XProf log folder are TensorBoard's event files.
   BFC_ASSIGN_OR_RETURN(std::vector<std::string> files, ListProfiles(path));
   if (files.empty()) {
-    BFC_ASSIGN_OR_RETURN(files, ListEntries(path, S_IFREG));
+    BFC_ASSIGN_OR_RETURN(files, ListEntries(path, fs::file_type::regular));
   }
   if (files.size() == 1) return files.front();
   if (files.empty()) return AboutFile(path, absl::NotFoundError("the folder has no files"));
@@ -96,11 +87,9 @@ absl::Status CheckOutputPath(const std::string& output, const std::string& input
   if (output.empty() || output == "-") {
     return absl::InvalidArgumentError("the output needs a file's name, not " + Quoted(output));
   }
-  struct stat source{};
-  struct stat target{};
-  if ((input == "-" ? fstat(STDIN_FILENO, &source) : stat(input.c_str(), &source)) == 0 &&
-      stat(output.c_str(), &target) == 0 && S_ISREG(target.st_mode) && source.st_dev == target.st_dev &&
-      source.st_ino == target.st_ino) {
+  // Only a regular file can be lost. A terminal or a device may well be both the input and the output.
+  std::error_code ignored;
+  if (fs::is_regular_file(output, ignored) && fs::equivalent(input == "-" ? "/dev/stdin" : input, output, ignored)) {
     return AboutFile(output, absl::InvalidArgumentError("this is the input, and will not be overwritten"));
   }
   return absl::OkStatus();

@@ -14,14 +14,10 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/dump/memory_map.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/errors.h"
 #include "tools/cli/readers/event_trace.h"
 
 namespace bfc {
-
-template <typename... Parts>
-absl::Status BadInput(const Parts&... parts) {
-  return absl::InvalidArgumentError(absl::StrCat(parts...));
-}
 
 // A file's text as the name of an owner or an allocator: valid UTF-8, and of bounded length.
 std::string CleanName(std::string_view text);

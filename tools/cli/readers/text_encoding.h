@@ -1,0 +1,17 @@
+// Converts text to UTF-8, the only encoding that the readers know. It keeps no state, so any thread may call it.
+#ifndef BFC_TOOLS_CLI_READERS_TEXT_ENCODING_H_
+#define BFC_TOOLS_CLI_READERS_TEXT_ENCODING_H_
+
+#include <string>
+
+#include "absl/status/statusor.h"
+
+namespace bfc {
+
+// Converts from the encoding that a byte order mark names, and drops the mark. Nothing is guessed: without a mark the
+// bytes pass unchanged, which also leaves the binary formats alone.
+absl::StatusOr<std::string> DecodeText(std::string bytes);
+
+}  // namespace bfc
+
+#endif  // BFC_TOOLS_CLI_READERS_TEXT_ENCODING_H_
