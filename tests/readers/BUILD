@@ -34,7 +34,8 @@ bfc_library(
         deps = deps + [":test_support"],
     )
     for name, deps in {
-        "csv_test": ["@zlib"],
+        "csv_test": [],
+        "input_test": ["@zlib"],
         "log_test": [],
         "structured_test": [],
     }.items()

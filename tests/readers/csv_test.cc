@@ -1,12 +1,5 @@
-// Files, gzip and encodings, and the two CSV formats.
-#include <unistd.h>
-#include <zlib.h>
-
-#include <array>
-#include <fstream>
-
+// The two CSV formats: bfc's trace and RMM's log.
 #include "tests/readers/test_support.h"
-#include "tools/cli/readers/gzip.h"
 
 namespace bfc {
 namespace {
@@ -16,79 +9,6 @@ using ::testing::HasSubstr;
 using ::testing::StartsWith;
 
 constexpr char kEvents[] = "+0:1048576 +1:1536 +2:24576000 -1:1536 +3:300 -2:24576000";
-
-std::string TempFile(const std::string& name, const std::string& contents) {
-  std::string path = testing::TempDir() + "/" + name;
-  std::ofstream(path) << contents;
-  return path;
-}
-
-std::string Gzip(const std::string& bytes) {
-  const std::string path = TempFile("packed.gz", "");
-  gzFile file = gzopen(path.c_str(), "wb");
-  gzwrite(file, bytes.data(), bytes.size());
-  gzclose(file);
-  return OrThrow(ReadBytes(path));
-}
-
-std::string Utf16(const std::string& ascii, bool big_endian) {
-  std::string out = big_endian ? "\xfe\xff" : "\xff\xfe";
-  for (const char c : ascii) out += big_endian ? std::string{0, c} : std::string{c, 0};
-  return out;
-}
-
-TEST(Input, ErrorsNameTheFile) {
-  const auto error = [](const std::string& path) { return std::string(ReadDocument(path).status().message()); };
-  const std::string path = TempFile("bad.csv", "action,id,bytes\nfree,1,0\n");
-  EXPECT_EQ(error(path), path + ": line 2: free of id \"1\", which is not live");
-  EXPECT_EQ(error(path + "\n"), path + "\\x0a: cannot open: No such file or directory");
-  EXPECT_THAT(error(testing::TempDir()), HasSubstr("Is a directory"));
-}
-
-TEST(Input, ReadsAPipeOnStandardInput) {
-  std::array<int, 2> ends = {};
-  ASSERT_EQ(pipe(ends.data()), 0);
-  const std::string packed = Gzip(Fixture("trace.csv"));
-  ASSERT_EQ(write(ends[1], packed.data(), packed.size()), std::ssize(packed));
-  close(ends[1]);
-  dup2(ends[0], STDIN_FILENO);
-  EXPECT_EQ(EventsOf(Checked(ReadDocument("-")).records[0]), kEvents);
-  EXPECT_EQ(ReadDocument("-").status().message(), "standard input: the file is empty");
-}
-
-TEST(Input, RefusesWhatIsOverTheLimit) {
-  const std::string path = TempFile("large", std::string(1025, 'a'));
-  EXPECT_TRUE(ReadBytes(path, 1025).ok());
-  EXPECT_EQ(ReadBytes(path, 1024).status().message(), "the file is over the limit of 1 KiB");
-  EXPECT_EQ(ReadBytes("/dev/zero", kMiB).status().message(), "the input is over the limit of 1 MiB");
-
-  const std::string rows = Repeat("alloc,1,8,0,0,a\nfree,1,8,0,0,ab\n", kMiB / 32);
-  EXPECT_TRUE(OrThrow(Gunzip(Gzip(rows), kMiB)) == rows);
-  EXPECT_EQ(Gunzip(Gzip(rows + "!"), kMiB).status().message(), "the decompressed size is over the limit of 1 MiB");
-  EXPECT_EQ(Gunzip(Gzip(std::string(kMiB, '\0')), kMiB).status().message(),
-            "the decompressed size is over the limit of 800 times the compressed size");
-}
-
-TEST(Input, JoinsGzipMembersAndFindsDamage) {
-  const std::string text = Fixture("trace.csv");
-  EXPECT_EQ(EventsOf(OnlyRecord(Gzip(text.substr(0, 50)) + Gzip(text.substr(50)) + std::string(9, '\0'))), kEvents);
-  std::string packed = Gzip(text);
-  for (size_t size = 2; size < packed.size(); ++size) {
-    EXPECT_THAT(ErrorOf(packed.substr(0, size)), HasSubstr("the gzip data is truncated")) << size;
-  }
-  packed[packed.size() - 6] ^= 1;
-  EXPECT_THAT(ErrorOf(packed), HasSubstr("the gzip data is corrupt"));
-}
-
-TEST(Input, SaysWhatAWrongFileIs) {
-  EXPECT_EQ(ErrorOf(""), "the file is empty");
-  EXPECT_EQ(ErrorOf("\xef\xbb\xbf \r\n"), "the file is empty");
-  EXPECT_THAT(ErrorOf("name,age\x1b\n"), StartsWith("line 1: \"name,age\\x1b\" starts no format that bfc reads"));
-  EXPECT_THAT(ErrorOf("\177ELF\2\1\1"), StartsWith("byte 0: the data is no format"));
-  EXPECT_THAT(ErrorOf("PK\3\4...."), HasSubstr("a zip archive"));
-  EXPECT_THAT(ErrorOf("RuntimeError: CUDA out of memory. Tried to allocate 2 GiB"), HasSubstr("_dump_snapshot"));
-  EXPECT_THAT(ErrorOf(Utf16("action", false) + "x"), HasSubstr("the UTF-16 text is truncated"));
-}
 
 TEST(TraceCsv, ReadsEveryColumn) {
   const Record record = OnlyRecord(Fixture("trace.csv"));

@@ -91,6 +91,13 @@ inline uint64_t PeakOf(const EventTrace& trace, uint64_t alignment) {
   return peak;
 }
 
+// With a byte order mark.
+inline std::string Utf16(const std::string& ascii, bool big_endian) {
+  std::string out = big_endian ? "\xfe\xff" : "\xff\xfe";
+  for (const char c : ascii) out += big_endian ? std::string{0, c} : std::string{c, 0};
+  return out;
+}
+
 inline std::string Repeat(const std::string& text, size_t count) {
   std::string out;
   for (size_t i = 0; i < count; ++i) out += text;

@@ -34,9 +34,27 @@ struct Table {
   bool ActionIs(absl::string_view name) const { return absl::EqualsIgnoreCase(ToAbsl(csv.Field(action)), name); }
 };
 
-absl::StatusOr<Table> OpenTable(std::string_view text, const Names& names) {
-  std::optional<CsvReader> csv = CsvReader::Open(text, names, names.size());
-  if (!csv) csv = CsvReader::Open(text, names, names.size() - 1);
+struct Header {
+  const Names* names = nullptr;  // The form that it belongs to, or null if the text has no header.
+  std::optional<CsvReader> csv;
+};
+
+// A complete header of either form is preferred to one that lacks a column.
+Header FindHeader(std::string_view text) {
+  // Both headers have this word, and looking for it spares most logs the search.
+  static const RE2& action = *new RE2(R"((?i)\baction\b)", RE2::Latin1);
+  const std::string_view start = text.substr(0, CsvReader::kHeaderSearchBytes);
+  if (!RE2::PartialMatch({start.data(), start.size()}, action)) return {};
+  for (const size_t matches : {3, 2}) {
+    for (const Names* names : {&kTraceNames, &kRmmNames}) {
+      if (std::optional<CsvReader> csv = CsvReader::Open(text, *names, matches)) return {names, std::move(csv)};
+    }
+  }
+  return {};
+}
+
+absl::StatusOr<Table> OpenTable(Input& input, const Names& names) {
+  std::optional<CsvReader> csv = input.Parsed<FindHeader>().csv;
   if (!csv) return BadInput("line 1: there is no header");
   std::array<size_t, 3> columns = {};
   for (size_t i = 0; i < names.size(); ++i) {
@@ -103,26 +121,18 @@ Document OneHistory(Format format, Framework framework, TraceBuilder builder, co
 
 }  // namespace
 
-std::optional<Format> DetectCsv(std::string_view text) {
-  // Both headers have this word, and looking for it spares most logs the search.
-  static const RE2& action = *new RE2(R"((?i)\baction\b)", RE2::Latin1);
-  const std::string_view start = text.substr(0, CsvReader::kHeaderSearchBytes);
-  if (!RE2::PartialMatch({start.data(), start.size()}, action)) return std::nullopt;
-  for (const size_t matches : {3, 2}) {
-    if (CsvReader::Open(text, kTraceNames, matches)) return Format::kTraceCsv;
-    if (CsvReader::Open(text, kRmmNames, matches)) return Format::kRmmCsv;
-  }
-  return std::nullopt;
-}
+bool LooksLikeTraceCsv(Input& input) { return input.Parsed<FindHeader>().names == &kTraceNames; }
+bool LooksLikeRmmCsv(Input& input) { return input.Parsed<FindHeader>().names == &kRmmNames; }
 
-absl::StatusOr<Document> ReadTraceCsv(std::string_view text) {
-  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(text, kTraceNames));
+absl::StatusOr<Document> ReadTraceCsv(Input& input) {
+  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kTraceNames));
   CsvReader& csv = table.csv;
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> step_column, csv.Column("step"));
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> op_column, csv.Column("op"));
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> already_live_column, csv.Column("already_live"));
 
   TraceBuilder builder;
+  const std::string_view text = input.content();
   constexpr size_t kShortestRow = sizeof("free,1,");
   builder.Reserve(std::min<size_t>(std::count(text.begin(), text.end(), '\n'), text.size() / kShortestRow));
   absl::flat_hash_map<absl::string_view, TraceBuilder::Block> live;
@@ -161,8 +171,8 @@ absl::StatusOr<Document> ReadTraceCsv(std::string_view text) {
   return OneHistory(Format::kTraceCsv, Framework::kUnknown, std::move(builder), csv, resized_frees);
 }
 
-absl::StatusOr<Document> ReadRmmCsv(std::string_view text) {
-  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(text, kRmmNames));
+absl::StatusOr<Document> ReadRmmCsv(Input& input) {
+  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kRmmNames));
   CsvReader& csv = table.csv;
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> time_column, csv.Column("Time"));
 

@@ -1,20 +1,21 @@
-// The two histories that come as CSV: this project's trace, and the log of RMM's logging adaptor.
+// Reads the two histories that come as CSV: bfc's own trace, and the log of RMM's logging adaptor.
+//
+// Each is known by the three columns that it needs. A header with only two of them still counts, so that the error can
+// name the missing one. The functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_CSV_TRACES_H_
 #define BFC_TOOLS_CLI_READERS_CSV_TRACES_H_
 
-#include <optional>
-#include <string_view>
-
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
-// kTraceCsv or kRmmCsv, by the header. One that lacks a column still counts, so that the error can name it.
-std::optional<Format> DetectCsv(std::string_view text);
+bool LooksLikeTraceCsv(Input& input);
+absl::StatusOr<Document> ReadTraceCsv(Input& input);
 
-absl::StatusOr<Document> ReadTraceCsv(std::string_view text);
-absl::StatusOr<Document> ReadRmmCsv(std::string_view text);
+bool LooksLikeRmmCsv(Input& input);
+absl::StatusOr<Document> ReadRmmCsv(Input& input);
 
 }  // namespace bfc
 

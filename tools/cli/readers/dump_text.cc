@@ -1,12 +1,14 @@
 #include "tools/cli/readers/dump_text.h"
 
+#include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "bfc/proto/memory_dump.pb.h"
 #include "google/protobuf/io/tokenizer.h"
 #include "google/protobuf/text_format.h"
 #include "google/protobuf/util/json_util.h"
 #include "re2/re2.h"
-#include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/errors.h"
+#include "tools/cli/readers/memory_dump_reader.h"
 
 namespace bfc {
 namespace {
@@ -28,19 +30,7 @@ struct FirstError : google::protobuf::io::ErrorCollector {
   absl::Status status;
 };
 
-}  // namespace
-
-bool LooksLikeDumpText(std::string_view text) {
-  static const RE2& opening = *new RE2(R"re(^\s*(?:\{\s*"(\w+)"\s*:|(?:#.*\n\s*)*(\w+)\s*[:{<]))re", RE2::Latin1);
-  std::string json_name;
-  std::string text_name;
-  if (!RE2::PartialMatch({text.data(), text.size()}, opening, &json_name, &text_name)) return false;
-  const google::protobuf::Descriptor& message = *proto::MemoryDump::descriptor();
-  return message.FindFieldByName(json_name + text_name) != nullptr ||
-         message.FindFieldByCamelcaseName(json_name) != nullptr;
-}
-
-absl::StatusOr<std::string> DumpFromText(const std::string& text) {
+absl::StatusOr<std::string> ToBinaryDump(const std::string& text) {
   proto::MemoryDump dump;
   if (const size_t first = text.find_first_not_of(" \t\r\n"); first != std::string::npos && text[first] == '{') {
     if (const auto status = google::protobuf::util::JsonStringToMessage(text, &dump); !status.ok()) {
@@ -54,6 +44,25 @@ absl::StatusOr<std::string> DumpFromText(const std::string& text) {
       return error.status.ok() ? BadInput("the text is too long") : error.status;
   }
   return dump.SerializeAsString();
+}
+
+}  // namespace
+
+bool StartsLikeDumpText(Input& input) {
+  static const RE2& opening = *new RE2(R"re(^\s*(?:\{\s*"(\w+)"\s*:|(?:#.*\n\s*)*(\w+)\s*[:{<]))re", RE2::Latin1);
+  std::string json_name;
+  std::string text_name;
+  if (!RE2::PartialMatch({input.head().data(), input.head().size()}, opening, &json_name, &text_name)) return false;
+  const google::protobuf::Descriptor& message = *proto::MemoryDump::descriptor();
+  return message.FindFieldByName(json_name + text_name) != nullptr ||
+         message.FindFieldByCamelcaseName(json_name) != nullptr;
+}
+
+bool ParsesAsDumpText(Input& input) { return StartsLikeDumpText(input) && input.Parsed<ToBinaryDump>().ok(); }
+
+absl::StatusOr<Document> ReadDumpText(Input& input) {
+  BFC_ASSIGN_OR_RETURN(std::string bytes, std::move(input.Parsed<ToBinaryDump>()));
+  return DocumentFromDump(std::move(bytes));
 }
 
 }  // namespace bfc

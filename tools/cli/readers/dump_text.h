@@ -1,18 +1,22 @@
-// Turns a MemoryDump in protobuf's text or JSON form into the binary message.
+// Reads a MemoryDump in protobuf's text or JSON form, by converting it to the binary message.
+//
+// Unlike the binary form, these forms may not have unknown fields. The functions keep no state, so any thread may call
+// them.
 #ifndef BFC_TOOLS_CLI_READERS_DUMP_TEXT_H_
 #define BFC_TOOLS_CLI_READERS_DUMP_TEXT_H_
 
-#include <string>
-#include <string_view>
-
 #include "absl/status/statusor.h"
+#include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
-// Whether the text opens with one of the message's fields, in either form.
-bool LooksLikeDumpText(std::string_view text);
+// Whether the text opens with one of the message's fields. That is weak evidence: a log may open with "device:" too.
+bool StartsLikeDumpText(Input& input);
+// Whether all of the text is such a message.
+bool ParsesAsDumpText(Input& input);
 
-absl::StatusOr<std::string> DumpFromText(const std::string& text);
+absl::StatusOr<Document> ReadDumpText(Input& input);
 
 }  // namespace bfc
 

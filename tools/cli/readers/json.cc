@@ -1,17 +1,20 @@
-// JSON into a ValueTree, through nlohmann's event interface, which builds no tree of its own.
+#include "tools/cli/readers/json.h"
+
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
 #include "allocator/base/text.h"
-#include "tools/cli/readers/builders.h"
+#include "re2/re2.h"
+#include "tools/cli/readers/errors.h"
 #include "tools/cli/readers/limits.h"
-#include "tools/cli/readers/value_tree.h"
 
 namespace bfc {
 namespace {
 
 using Id = ValueTree::Id;
 
+// Receives the events of nlohmann's SAX parser, which builds no tree of its own.
 class TreeFiller final : public nlohmann::json::json_sax_t {
  public:
   explicit TreeFiller(size_t text_bytes) : text_bytes_(text_bytes) {}
@@ -71,6 +74,11 @@ class TreeFiller final : public nlohmann::json::json_sax_t {
 };
 
 }  // namespace
+
+bool StartsLikeJson(Input& input) {
+  static const RE2& opening = *new RE2(R"(^\s*(\{\s*["}]|\[\s*[{\[\]]))", RE2::Latin1);
+  return RE2::PartialMatch({input.head().data(), input.head().size()}, opening);
+}
 
 absl::StatusOr<ValueTree> ParseJson(std::string_view text) {
   TreeFiller filler(text.size());

@@ -8,7 +8,7 @@
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
 #include "tools/cli/readers/limits.h"
-#include "tools/cli/readers/log_lines.h"
+#include "tools/cli/readers/log_prefix.h"
 
 namespace bfc {
 namespace {

@@ -10,7 +10,7 @@
 #include "absl/strings/str_replace.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
-#include "tools/cli/readers/log_lines.h"
+#include "tools/cli/readers/log_prefix.h"
 #include "tools/cli/readers/scan.h"
 
 namespace bfc {

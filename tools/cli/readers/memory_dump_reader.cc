@@ -204,8 +204,8 @@ void ReadHistory(const proto::MemoryDump& dump, MemoryMap& map) {
 
 }  // namespace
 
-bool LooksLikeMemoryDump(std::string_view bytes) {
-  CodedInputStream in = WireStream(bytes);
+bool LooksLikeMemoryDump(Input& input) {
+  CodedInputStream in = WireStream(input.content());
   uint32_t tag = in.ReadTag();
   if (tag == MessageTag(proto::MemoryDump::kAllocatorNameFieldNumber)) {
     if (!WireFormatLite::SkipField(&in, tag)) return false;
@@ -221,7 +221,9 @@ bool LooksLikeMemoryDump(std::string_view bytes) {
          (size == 0 || in.ReadTag() == proto::MemAllocatorStats::kNumAllocsFieldNumber << 3);
 }
 
-absl::StatusOr<Document> ReadMemoryDump(std::string_view bytes) {
+absl::StatusOr<Document> ReadMemoryDump(Input& input) { return DocumentFromDump(input.TakeContent()); }
+
+absl::StatusOr<Document> DocumentFromDump(std::string bytes) {
   Record record = {.has_chunks = true};
   MemoryMap& map = record.map;
   BFC_ASSIGN_OR_RETURN(const proto::MemoryDump dump, ParseChunks(bytes, map));
@@ -239,6 +241,7 @@ absl::StatusOr<Document> ReadMemoryDump(std::string_view bytes) {
   }
   Document document = {Format::kMemoryDump, ours ? Framework::kBfc : Framework::kTensorFlow};
   document.records.push_back(std::move(record));
+  document.dump = std::move(bytes);
   return document;
 }
 

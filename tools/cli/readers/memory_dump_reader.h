@@ -2,18 +2,21 @@
 #ifndef BFC_TOOLS_CLI_READERS_MEMORY_DUMP_READER_H_
 #define BFC_TOOLS_CLI_READERS_MEMORY_DUMP_READER_H_
 
-#include <string_view>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
 // Judges by the first bytes alone, so that a truncated dump is still reported as one.
-bool LooksLikeMemoryDump(std::string_view bytes);
+bool LooksLikeMemoryDump(Input& input);
 
-// Protobuf has no end mark, so a cut between fields is found by checking the chunks against the dump's own totals.
-absl::StatusOr<Document> ReadMemoryDump(std::string_view bytes);
+absl::StatusOr<Document> ReadMemoryDump(Input& input);
+
+// Makes the document of a serialized message, and keeps the message in it. The text forms end here too.
+absl::StatusOr<Document> DocumentFromDump(std::string bytes);
 
 }  // namespace bfc
 

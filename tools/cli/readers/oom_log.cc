@@ -2,13 +2,15 @@
 
 #include <algorithm>
 #include <deque>
+#include <memory>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
 #include "allocator/base/text.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/log_dump.h"
-#include "tools/cli/readers/log_lines.h"
+#include "tools/cli/readers/log_prefix.h"
+#include "tools/cli/readers/paste.h"
 #include "tools/cli/readers/scan.h"
 
 namespace bfc {
@@ -222,12 +224,34 @@ Framework FindFramework(std::string_view text, std::string_view prefix) {
   return jax ? Framework::kJax : Framework::kTensorFlow;
 }
 
-}  // namespace
+struct ScannedLog {
+  std::unique_ptr<std::string> cleaned;  // Owns `text`, unless that is the input itself.
+  std::string_view text;
+  DumpSorter sorter;
+};
 
-absl::StatusOr<Document> ReadOomLog(std::string text) {
-  CleanPaste(text);
+ScannedLog ScanLog(std::string_view text) {
+  std::unique_ptr<std::string> cleaned = CleanPaste(text);
+  if (cleaned != nullptr) text = *cleaned;
   DumpSorter sorter = SortMessages(text, true);
   if (!sorter.marks_name_writers()) sorter = SortMessages(text, false);
+  return {std::move(cleaned), text, std::move(sorter)};
+}
+
+// With less than this, the lines may be another program's that happen to use the allocator's words.
+bool IsCredible(const LogDump& dump) { return dump.request || dump.in_use || dump.pool || !dump.chunks.empty(); }
+
+}  // namespace
+
+bool LooksLikeOomLog(Input& input) {
+  DumpSorter& sorter = input.Parsed<ScanLog>().sorter;
+  const std::deque<LogDump>& dumps = sorter.dumps();
+  // The scan stops at the limit, so a log that is over it may have a credible dump further on.
+  return dumps.size() > kMaxRecords || std::any_of(dumps.begin(), dumps.end(), IsCredible) || sorter.Undumped();
+}
+
+absl::StatusOr<Document> ReadOomLog(Input& input) {
+  auto& [cleaned, text, sorter] = input.Parsed<ScanLog>();
   if (sorter.dumps().size() > kMaxRecords) return BadInput("the log has over the limit of ", kMaxRecords, " dumps");
 
   Document document = {Format::kOomLog};
@@ -236,8 +260,7 @@ absl::StatusOr<Document> ReadOomLog(std::string text) {
   uint64_t line = 1;
   size_t counted = 0;
   for (LogDump& dump : sorter.dumps()) {
-    // Too little to be sure that it is a dump at all.
-    if (!dump.request && !dump.in_use && !dump.pool && dump.chunks.empty()) continue;
+    if (!IsCredible(dump)) continue;
     // If nothing else came twice, the first line's copy was a failure of its own.
     if (dump.doubled && dump.repeats == 1 && dump.messages > 2 && dump.request && !dump.request_from_error) {
       document.records.push_back(HeaderRecord(dump));
@@ -259,7 +282,7 @@ absl::StatusOr<Document> ReadOomLog(std::string text) {
   if (!any_sound && !first_fault.empty()) return BadInput(first_fault);
   if (document.records.empty()) {
     std::optional<Record> record = sorter.Undumped();
-    if (!record) return absl::NotFoundError("the text has no out-of-memory message");
+    if (!record) return BadInput("the text has no out-of-memory message");
     document.records.push_back(*std::move(record));
   }
   document.framework = FindFramework(text, sorter.dumps().empty() ? "" : sorter.dumps().front().prefix);

@@ -1,17 +1,22 @@
-// Reads the failures in a TensorFlow, XLA or JAX log: sorts its messages into dumps, and gives a record for each.
+// Reads the failures in a TensorFlow, XLA or JAX log.
+//
+// The work has four steps: paste.h cleans the text, log_scanner.h finds the allocator's messages, this reader groups
+// them into one dump per failure, and log_dump.h turns each dump into a record. The functions keep no state, so any
+// thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_OOM_LOG_H_
 #define BFC_TOOLS_CLI_READERS_OOM_LOG_H_
 
-#include <string>
-
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
-// Fails with kNotFound if the text has no sign of a failed request. A dump that contradicts itself is an error if
-// there is no other, and otherwise a record with only its request.
-absl::StatusOr<Document> ReadOomLog(std::string text);
+// Whether the text has any sign of a failed request. A log has no signature, so this scans all of it.
+bool LooksLikeOomLog(Input& input);
+
+// A dump that contradicts itself gives a record with only its request. If every dump does, that is an error.
+absl::StatusOr<Document> ReadOomLog(Input& input);
 
 }  // namespace bfc
 

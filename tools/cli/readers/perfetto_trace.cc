@@ -7,6 +7,8 @@
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/json.h"
+#include "tools/cli/readers/scan.h"
 
 namespace bfc {
 namespace {
@@ -97,11 +99,18 @@ class PerfettoWalker {
 
 }  // namespace
 
-bool IsPerfettoTrace(const ValueTree& tree) { return tree.Find(tree.root, "traceEvents") != ValueTree::kNothing; }
+bool LooksLikePerfettoTrace(Input& input) {
+  if (!StartsLikeJson(input)) return false;
+  const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
+  return tree.ok() ? tree->Find(tree->root, "traceEvents") != ValueTree::kNothing
+                   : Contains(input.content(), "\"traceEvents\"");
+}
 
-absl::StatusOr<Document> ReadPerfettoTrace(const ValueTree& tree) {
+absl::StatusOr<Document> ReadPerfettoTrace(Input& input) {
+  const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
+  if (!tree.ok()) return tree.status();
   Document document = {Format::kPerfetto};
-  BFC_ASSIGN_OR_RETURN(document.records.emplace_back(), PerfettoWalker(tree).Walk());
+  BFC_ASSIGN_OR_RETURN(document.records.emplace_back(), PerfettoWalker(*tree).Walk());
   return document;
 }
 

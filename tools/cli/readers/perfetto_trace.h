@@ -6,7 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
-#include "tools/cli/readers/value_tree.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
@@ -16,9 +16,9 @@ inline constexpr std::string_view kPerfettoHeaderKey = "bfc_memory";
 inline constexpr std::string_view kPerfettoNoOwner = "(no label)";
 
 // True of other programs' traces too, so that the error can say what they are.
-bool IsPerfettoTrace(const ValueTree& tree);
+bool LooksLikePerfettoTrace(Input& input);
 
-absl::StatusOr<Document> ReadPerfettoTrace(const ValueTree& tree);
+absl::StatusOr<Document> ReadPerfettoTrace(Input& input);
 
 }  // namespace bfc
 

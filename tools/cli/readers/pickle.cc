@@ -1,10 +1,10 @@
-// The data opcodes of Python's pickle machine.
+#include "tools/cli/readers/pickle.h"
+
 #include <utility>
 
 #include "allocator/base/text.h"
-#include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/errors.h"
 #include "tools/cli/readers/limits.h"
-#include "tools/cli/readers/value_tree.h"
 
 namespace bfc {
 namespace {
@@ -324,7 +324,8 @@ absl::StatusOr<ValueTree> Machine::Run() && {
 
 }  // namespace
 
-bool LooksLikePickle(std::string_view bytes) {
+bool LooksLikePickle(Input& input) {
+  const std::string_view bytes = input.head();
   return bytes.size() >= 2 && static_cast<uint8_t>(bytes[0]) == kProto && bytes[1] >= 2 && bytes[1] < ' ';
 }
 

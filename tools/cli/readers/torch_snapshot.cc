@@ -7,7 +7,10 @@
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
+#include "tools/cli/readers/json.h"
 #include "tools/cli/readers/limits.h"
+#include "tools/cli/readers/pickle.h"
+#include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/torch_device.h"
 
 namespace bfc {
@@ -289,10 +292,9 @@ absl::StatusOr<std::map<uint64_t, TorchDevice>> SnapshotWalker::Walk() {
   return std::move(devices_);
 }
 
-}  // namespace
-
-absl::StatusOr<Document> ReadTorchSnapshot(const ValueTree& tree, size_t file_bytes) {
-  BFC_ASSIGN_OR_RETURN(auto devices, SnapshotWalker(tree, file_bytes).Walk());
+absl::StatusOr<Document> ReadSnapshot(const absl::StatusOr<ValueTree>& tree, size_t file_bytes) {
+  if (!tree.ok()) return tree.status();
+  BFC_ASSIGN_OR_RETURN(auto devices, SnapshotWalker(*tree, file_bytes).Walk());
   Document document = {Format::kTorchSnapshot, Framework::kPyTorch};
   for (auto& [ordinal, device] : devices) {
     if (device.segments.empty() && device.entries.empty()) continue;
@@ -303,6 +305,25 @@ absl::StatusOr<Document> ReadTorchSnapshot(const ValueTree& tree, size_t file_by
   }
   if (document.records.empty()) return BadInput("the snapshot is empty: it has no segments and no history");
   return document;
+}
+
+}  // namespace
+
+bool LooksLikeJsonSnapshot(Input& input) {
+  if (!StartsLikeJson(input)) return false;
+  if (Contains(input.content(), "\"segments\"")) return true;
+  const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
+  if (!tree.ok() || tree->kind(tree->root) != Kind::kList) return false;
+  const absl::Span<const Id> segments = tree->items(tree->root);
+  return !segments.empty() && tree->Find(segments.front(), "total_size") != ValueTree::kNothing;
+}
+
+absl::StatusOr<Document> ReadJsonSnapshot(Input& input) {
+  return ReadSnapshot(input.Parsed<ParseJson>(), input.content().size());
+}
+
+absl::StatusOr<Document> ReadPickleSnapshot(Input& input) {
+  return ReadSnapshot(ParsePickle(input.content()), input.content().size());
 }
 
 }  // namespace bfc

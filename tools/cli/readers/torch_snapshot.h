@@ -2,20 +2,23 @@
 #ifndef BFC_TOOLS_CLI_READERS_TORCH_SNAPSHOT_H_
 #define BFC_TOOLS_CLI_READERS_TORCH_SNAPSHOT_H_
 
-#include <cstddef>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
-#include "tools/cli/readers/value_tree.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
 // The file name of a frame whose function name is an owner's whole name, as `bfc convert` writes it.
 inline constexpr std::string_view kOwnerFrameFile = "<owner>";
 
-// The work is bounded by `file_bytes`, however the tree shares its values. An error gives the path of the value.
-absl::StatusOr<Document> ReadTorchSnapshot(const ValueTree& tree, size_t file_bytes);
+// True of a truncated snapshot too, and of the bare list of segments that torch.cuda.memory_snapshot() returns.
+bool LooksLikeJsonSnapshot(Input& input);
+
+// An error names the bad value by its path, such as segments[0].blocks[1].
+absl::StatusOr<Document> ReadJsonSnapshot(Input& input);
+absl::StatusOr<Document> ReadPickleSnapshot(Input& input);
 
 }  // namespace bfc
 

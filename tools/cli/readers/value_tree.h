@@ -10,7 +10,6 @@
 #include <string_view>
 #include <vector>
 
-#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 
 namespace bfc {
@@ -80,12 +79,6 @@ class ValueTree {
   std::deque<std::vector<Id>> items_;
   std::string text_;
 };
-
-bool LooksLikePickle(std::string_view bytes);
-// Protocols 2 to 5. An opcode that would import, call or build an object is an error.
-absl::StatusOr<ValueTree> ParsePickle(std::string_view bytes);
-
-absl::StatusOr<ValueTree> ParseJson(std::string_view text);
 
 }  // namespace bfc
 

@@ -296,7 +296,10 @@ Framework FindFramework(std::string_view bytes) {
 
 }  // namespace
 
-absl::StatusOr<Document> ReadXSpaceProfile(std::string_view bytes) {
+bool LooksLikeXSpaceProfile(Input& input) { return LooksLikeXSpace(input.head()); }
+
+absl::StatusOr<Document> ReadXSpaceProfile(Input& input) {
+  const std::string_view bytes = input.content();
   BFC_ASSIGN_OR_RETURN(const proto::XSpace space, ParseXSpace(bytes));
   EventsByAllocator allocators;
   Provenance provenance;

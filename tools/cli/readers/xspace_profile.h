@@ -2,16 +2,17 @@
 #ifndef BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 #define BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 
-#include <string_view>
-
 #include "absl/status/statusor.h"
 #include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
 
 namespace bfc {
 
+bool LooksLikeXSpaceProfile(Input& input);
+
 // The records are in order of name. They have no free chunks, and no live ones but at a failure in bfc's own trace.
 // At every event, a trace's live bytes round up to the profile's bytes in use.
-absl::StatusOr<Document> ReadXSpaceProfile(std::string_view bytes);
+absl::StatusOr<Document> ReadXSpaceProfile(Input& input);
 
 }  // namespace bfc
 

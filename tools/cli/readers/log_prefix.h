@@ -1,23 +1,18 @@
 // A log's lines apart from their messages: what a paste did to them, and who wrote them and when.
 //
 // A prefix is the part of a line before the message. Results view it, and are empty if it does not tell.
-#ifndef BFC_TOOLS_CLI_READERS_LOG_LINES_H_
-#define BFC_TOOLS_CLI_READERS_LOG_LINES_H_
+#ifndef BFC_TOOLS_CLI_READERS_LOG_PREFIX_H_
+#define BFC_TOOLS_CLI_READERS_LOG_PREFIX_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <string>
 #include <string_view>
 
 namespace bfc {
 
 // As much of a prefix as is looked at, which keeps a scan linear on text with no line ends.
 inline constexpr size_t kPrefixBytes = 512;
-
-// Undoes what terminals and web pages do: colour codes, HTML's breaks and spaces, Markdown's escapes, and wrapping at a
-// fixed width. Lines keep their numbers, where a <br> counts as a line end.
-void CleanPaste(std::string& text);
 
 // The logger's time in a line's prefix, in microseconds, for comparing lines. A launcher's time is passed over, since
 // it may be in another zone.
@@ -32,4 +27,4 @@ std::string_view FindThread(std::string_view prefix);
 
 }  // namespace bfc
 
-#endif  // BFC_TOOLS_CLI_READERS_LOG_LINES_H_
+#endif  // BFC_TOOLS_CLI_READERS_LOG_PREFIX_H_

@@ -1,78 +1,13 @@
-#include "tools/cli/readers/log_lines.h"
+#include "tools/cli/readers/log_prefix.h"
 
 #include <algorithm>
-#include <vector>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
-#include "absl/strings/str_replace.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
 #include "tools/cli/readers/scan.h"
 
 namespace bfc {
-namespace {
-
-std::string_view TakeLine(std::string_view& text) {
-  std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  return line;
-}
-
-// Whether `line` is a new one, and not the rest of the line that began with `first`.
-bool StartsLine(std::string_view line, std::string_view first) {
-  constexpr size_t kCompared = 12;
-  if (line.empty() || LoggedMicros(line)) return true;
-  for (const std::string_view opening : {"Current alloc", "If the cause", "Limit:", "...", "[..."}) {
-    if (line.starts_with(opening)) return true;
-  }
-  const auto shape = [](char c) { return absl::ascii_isdigit(c) ? '0' : c == 'W' || c == 'E' ? 'I' : c; };
-  return line.size() >= kCompared && first.size() >= kCompared &&
-         std::equal(line.begin(), line.begin() + kCompared, first.begin(),
-                    [&](char a, char b) { return shape(a) == shape(b); });
-}
-
-// A terminal breaks lines at its width, even within a number. It shows in that the allocator's longest lines have one
-// length, and are followed by text with no prefix.
-void Unwrap(std::string& text) {
-  constexpr size_t kNarrowest = 40, kWidest = 400;
-  size_t width = 0;
-  for (std::string_view rest = text; !rest.empty() && width <= kWidest;) {
-    const std::string_view line = TakeLine(rest);
-    if (line.size() > width && (Contains(line, "bfc_allocator") || Contains(line, "Chunks"))) width = line.size();
-  }
-  if (width < kNarrowest || width > kWidest) return;
-
-  std::vector<size_t> breaks;  // Where each broken line's text ends.
-  std::string_view first, previous;
-  for (std::string_view rest = text; !rest.empty();) {
-    const std::string_view line = TakeLine(rest);
-    if (previous.size() == width && line.size() <= width && !StartsLine(line, first)) {
-      breaks.push_back(previous.data() + width - text.data());
-    } else {
-      first = line;
-    }
-    previous = line;
-  }
-  if (breaks.size() < 2) return;
-
-  // Each break moves to the end of its line, so that later lines keep their numbers.
-  for (size_t i = 0; i < breaks.size();) {
-    size_t out = breaks[i], end = breaks[i];
-    size_t moved = 0;
-    for (; i < breaks.size() && breaks[i] == end; ++i, ++moved) {
-      std::string_view rest = std::string_view(text).substr(text.find('\n', end) + 1);
-      const std::string_view piece = TakeLine(rest);
-      end = piece.data() + piece.size() - text.data();
-      out = std::copy(piece.begin(), piece.end(), text.data() + out) - text.data();
-    }
-    std::fill(text.data() + out, text.data() + end - moved, '\r');
-    std::fill(text.data() + end - moved, text.data() + end, '\n');
-  }
-}
-
-}  // namespace
 
 std::optional<int64_t> LoggedMicros(std::string_view prefix) {
   constexpr size_t kNone = std::string_view::npos;
@@ -95,18 +30,6 @@ std::optional<int64_t> LoggedMicros(std::string_view prefix) {
     }
   }
   return std::nullopt;
-}
-
-void CleanPaste(std::string& text) {
-  static const RE2& colour = *new RE2(R"(\x1b\[[0-9;?]*[A-Za-z])", RE2::Latin1);
-  if (Contains(text, "\x1b")) RE2::GlobalReplace(&text, colour, "");
-  if (Contains(text, "\xc2\xa0")) text = absl::StrReplaceAll(text, {{"\xc2\xa0", " "}});
-  static const RE2& line_break = *new RE2(R"(<[bB][rR][ \t]*/?>(?:\r?\n)?)", RE2::Latin1);
-  if (Contains(text, "<br") || Contains(text, "<BR")) RE2::GlobalReplace(&text, line_break, "\n");
-  if (Contains(text, "&") || Contains(text, "\\_")) {
-    text = absl::StrReplaceAll(text, {{"&nbsp;", " "}, {"&lt;", "<"}, {"&gt;", ">"}, {"\\_", "_"}, {"\\*", "*"}});
-  }
-  Unwrap(text);
 }
 
 std::string_view FindRank(std::string_view prefix) {

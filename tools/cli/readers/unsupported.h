@@ -1,0 +1,35 @@
+// Recognizes the files that people bring and bfc cannot use, so that the error names the file's kind and what to bring
+// instead.
+//
+// Each Refuse function is a reader that always fails. They keep no state, so any thread may call them.
+#ifndef BFC_TOOLS_CLI_READERS_UNSUPPORTED_H_
+#define BFC_TOOLS_CLI_READERS_UNSUPPORTED_H_
+
+#include "absl/status/statusor.h"
+#include "tools/cli/readers/document.h"
+#include "tools/cli/readers/input.h"
+
+namespace bfc {
+
+// An archive, or a compression other than one layer of gzip.
+bool LooksLikeArchive(Input& input);
+absl::StatusOr<Document> RefuseArchive(Input& input);
+
+// Nothing but white space.
+bool LooksEmpty(Input& input);
+absl::StatusOr<Document> RefuseEmpty(Input& input);
+
+// bfc's own failure message, which is only a summary. The error points to the dump that it names.
+bool LooksLikeBfcMessage(Input& input);
+absl::StatusOr<Document> RefuseBfcMessage(Input& input);
+
+// PyTorch's "CUDA out of memory" message. The error says how to save a snapshot.
+bool LooksLikeTorchMessage(Input& input);
+absl::StatusOr<Document> RefuseTorchMessage(Input& input);
+
+// For everything else. The error lists the formats that bfc reads.
+absl::StatusOr<Document> RefuseUnknown(Input& input);
+
+}  // namespace bfc
+
+#endif  // BFC_TOOLS_CLI_READERS_UNSUPPORTED_H_
