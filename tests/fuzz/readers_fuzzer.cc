@@ -30,7 +30,7 @@ absl::StatusOr<Document> ReadWithChosenReader(std::string bytes) {
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const absl::StatusOr<bfc::Document> document = bfc::ReadWithChosenReader({data, data + size});
   if (document.ok()) {
-    if (const char* fault = bfc::CheckDocument(*document)) bfc::Die(__FILE__, __LINE__, fault);
+    if (const char* error = bfc::CheckDocument(*document)) bfc::Die(__FILE__, __LINE__, error);
   } else if (const std::string error(document.status().message()); error.empty() || bfc::Printable(error) != error) {
     bfc::Die(__FILE__, __LINE__, "the error is not printable: " + bfc::Printable(error));
   }

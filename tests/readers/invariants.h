@@ -1,4 +1,5 @@
-// What the commands may assume of any document, as one check for the tests and the fuzzers.
+// Checks the invariants of document.h and event_trace.h, which the commands rely on. The tests and the fuzzers run it
+// on every document that a reader returns. It only reads its argument, so any thread may call it.
 #ifndef BFC_TESTS_READERS_INVARIANTS_H_
 #define BFC_TESTS_READERS_INVARIANTS_H_
 
@@ -65,7 +66,7 @@ inline const char* CheckTrace(const EventTrace& trace) {
   if (trace.blocks != blocks.size() || trace.initial_events > trace.events.size()) return "a count is wrong";
   for (const TraceFailure& failure : trace.failures) {
     if (failure.before_event > trace.events.size() || failure.owner >= trace.owners.size())
-      return "a failure is astray";
+      return "a failure's index is out of range";
   }
   return CheckOwners(trace.owners);
 }
@@ -74,8 +75,8 @@ inline const char* CheckDocument(const Document& document) {
   if (document.records.empty()) return "there is no record";
   for (const Record& record : document.records) {
     if (!record.has_chunks && !record.map.chunks.empty()) return "an incomplete map has chunks";
-    if (const char* fault = CheckMap(record.map)) return fault;
-    if (const char* fault = record.trace ? CheckTrace(*record.trace) : nullptr) return fault;
+    if (const char* error = CheckMap(record.map)) return error;
+    if (const char* error = record.trace ? CheckTrace(*record.trace) : nullptr) return error;
     for (const std::string& caveat : record.caveats) {
       if (ValidUtf8(caveat) != caveat) return "a caveat is not UTF-8";
     }

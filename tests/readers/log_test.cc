@@ -32,7 +32,7 @@ std::string Interleaved(const std::string& first, const std::string& second) {
 }
 
 // The same pool, under a larger request that fills it.
-std::string Fuller(const std::string& log) {
+std::string WithLargerRequest(const std::string& log) {
   return absl::StrReplaceAll(log, {{"2.50MiB", "3.50MiB"}, {"2621440", "3670016"}});
 }
 
@@ -97,7 +97,7 @@ TEST(OomLog, ReadsPastes) {
 TEST(OomLog, KeepsDumpsApart) {
   for (const char* name : kLogs) {
     const std::string log = Fixture(name);
-    const Document document = Checked(ParseDocument(log + "Epoch 2\n" + Fuller(log)));
+    const Document document = Checked(ParseDocument(log + "Epoch 2\n" + WithLargerRequest(log)));
     ASSERT_EQ(document.records.size(), 2u) << name;
     ExpectWhole(document.records[0]);
     EXPECT_EQ(VerdictOf(document.records[1]), "full");
@@ -106,21 +106,21 @@ TEST(OomLog, KeepsDumpsApart) {
 
 TEST(OomLog, UntanglesRanks) {
   const std::string log = Fixture("tf2.log");
-  for (const std::string mark : {"[1,#]<stderr>:", "[rank#]: ", "#: ", "[#] ", "(Worker pid=9#) ", "node#  | "}) {
-    SCOPED_TRACE(mark);
-    const Document document = Checked(
-        ParseDocument(Interleaved(Prefixed(Edit(mark, "#", "0"), log), Prefixed(Edit(mark, "#", "3"), Fuller(log)))));
+  for (const std::string tag : {"[1,#]<stderr>:", "[rank#]: ", "#: ", "[#] ", "(Worker pid=9#) ", "node#  | "}) {
+    SCOPED_TRACE(tag);
+    const Document document = Checked(ParseDocument(
+        Interleaved(Prefixed(Edit(tag, "#", "0"), log), Prefixed(Edit(tag, "#", "3"), WithLargerRequest(log)))));
     ASSERT_EQ(document.records.size(), 2u);
     ExpectWhole(document.records[0]);
     const Record& second = document.records[1];
     EXPECT_EQ(VerdictOf(second), "full");
-    EXPECT_EQ(second.map.process ? second.map.process->rank : -1, mark[0] == '(' || mark[0] == 'n' ? -1 : 3);
+    EXPECT_EQ(second.map.process ? second.map.process->rank : -1, tag[0] == '(' || tag[0] == 'n' ? -1 : 3);
   }
 }
 
 TEST(OomLog, UntanglesThreads) {
   const std::string first = Fixture("xla_newest.log");
-  const std::string second = Edit(Fuller(first), "4242", "4243");
+  const std::string second = Edit(WithLargerRequest(first), "4242", "4243");
   // The statistics are one message, which is written whole.
   const size_t stats = first.rfind('\n', first.find("Stats:")) + 1;
   const Document document = Checked(ParseDocument(Interleaved(first.substr(0, stats), second.substr(0, stats)) +
@@ -130,9 +130,9 @@ TEST(OomLog, UntanglesThreads) {
   EXPECT_EQ(VerdictOf(document.records[1]), "full");
 }
 
-TEST(OomLog, NamesNoCauseForUnmarkedWritersMixedTogether) {
+TEST(OomLog, NamesNoCauseForUntaggedWritersMixedTogether) {
   const std::string log = Fixture("tf2.log");
-  for (const Record& record : Checked(ParseDocument(Interleaved(log, Fuller(log)))).records) {
+  for (const Record& record : Checked(ParseDocument(Interleaved(log, WithLargerRequest(log)))).records) {
     EXPECT_EQ(VerdictOf(record), "unknown");
     EXPECT_FALSE(record.has_chunks);
   }
@@ -294,7 +294,7 @@ TEST(OomLog, PointsFromBfcsMessageToItsDump) {
   EXPECT_THAT(ErrorOf(message), HasSubstr("dump_dir"));
 }
 
-TEST(OomLog, SaysWhatAHeaderAndAMapShow) {
+TEST(OomLog, SaysWhatAHeaderAndTheOccupancyRowShow) {
   const Record record = OnlyRecord(Without(Fixture("xla_newest.log"), "dump for", "LargestFreeBlock"));
   EXPECT_EQ(VerdictOf(record), "unknown");
   EXPECT_EQ(record.map.failure.value().rounded_bytes, 2621440u);

@@ -1,5 +1,5 @@
-// Real files, in the folder that BFC_SHARED names: what only a reader shows of them. tests/cli checks the answers
-// that come with them.
+// Reads the real files in the folder that BFC_SHARED names, and checks the facts that the command's output does not
+// show. tests/cli checks the verdicts that are expected of the same files.
 #include <cstdlib>
 #include <filesystem>
 

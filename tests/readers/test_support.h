@@ -1,4 +1,5 @@
-// Short ways for the readers' tests to read an input and look at the result.
+// Helpers for the readers' tests: they read an input, check the document's invariants, and describe the result as a
+// short string that a test can compare. They report through GoogleTest, from the test's own thread.
 #ifndef BFC_TESTS_READERS_TEST_SUPPORT_H_
 #define BFC_TESTS_READERS_TEST_SUPPORT_H_
 
@@ -44,7 +45,7 @@ inline std::string ErrorOf(std::string bytes) {
   return document.ok() ? "(accepted)" : std::string(document.status().message());
 }
 
-// Replaces every `from`, of which there must be one at least.
+// Replaces every `from`. Finding none fails the test, so that a changed fixture cannot make an edit do nothing.
 inline std::string Edit(std::string text, const std::string& from, const std::string& to) {
   EXPECT_NE(absl::StrReplaceAll({{from, to}}, &text), 0) << from;
   return text;

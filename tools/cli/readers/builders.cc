@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/text.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/trace_facts.h"
@@ -53,6 +54,7 @@ absl::StatusOr<TraceBuilder::Block> TraceBuilder::AllocateInitial(uint64_t bytes
 }
 
 void TraceBuilder::Free(const Block& block, StreamHandle stream, uint64_t step) {
+  ABSL_ASSERT(block.bytes <= live_bytes_);
   live_bytes_ -= block.bytes;
   Add({block.bytes, step, block.number, block.owner, StreamIndex(stream), TraceAction::kFree, stream.has_value()});
 }
@@ -63,6 +65,7 @@ void TraceBuilder::Fail(uint64_t bytes, uint32_t owner, StreamHandle stream, uin
 }
 
 void TraceBuilder::Add(const TraceEvent& event) {
+  ABSL_ASSERT(event.owner < owners_.names().size());
   trace_.events.push_back(event);
   if (now_ns_) trace_.times_ns.resize(trace_.events.size(), *now_ns_);
 }
@@ -111,6 +114,7 @@ EventTrace TraceBuilder::Finish() && {
 }
 
 void DescribeLastFailure(Record& record) {
+  ABSL_ASSERT(record.trace && !record.trace->failures.empty());
   const EventTrace& trace = *record.trace;
   const TraceFailure& failure = trace.failures.back();
   record.map.failure = FailedRequest{.requested_bytes = failure.bytes,
@@ -128,6 +132,7 @@ void DescribeLastFailure(Record& record) {
 }
 
 void NoteEarlierFailures(Record& record) {
+  ABSL_ASSERT(record.trace.has_value());
   const size_t failures = record.trace->failures.size();
   if (failures > 1) record.caveats.push_back(absl::StrCat("This is the last of ", failures, " failed requests."));
 }
@@ -135,40 +140,6 @@ void NoteEarlierFailures(Record& record) {
 void NoteLoss(std::string warning, Record& record) {
   absl::StrAppend(&record.loss_warning, record.loss_warning.empty() ? "" : " ", warning);
   record.caveats.push_back(std::move(warning));
-}
-
-absl::Status SortAndCheckChunks(std::vector<MapChunk>& chunks) {
-  const auto by_address = [](const MapChunk& a, const MapChunk& b) { return a.address < b.address; };
-  if (!std::is_sorted(chunks.begin(), chunks.end(), by_address)) std::sort(chunks.begin(), chunks.end(), by_address);
-  uint64_t total = 0;
-  uint64_t end = 0;
-  for (const MapChunk& chunk : chunks) {
-    const auto fault = [&chunk](const char* cause) {
-      return BadInput("the chunk at 0x", absl::Hex(chunk.address), " of ", chunk.size, " bytes ", cause);
-    };
-    if (chunk.size == 0) return fault("is empty");
-    if (chunk.size > kMaxMemoryBytes - total) return fault("takes the pool over the limit of 1 EiB");
-    if (chunk.end() < chunk.address) return fault("runs past the last address");
-    if (chunk.address < end) return fault("overlaps the one before it");
-    if (chunk.requested_size > chunk.size) return fault("is smaller than the request that it holds");
-    total += chunk.size;
-    end = chunk.end();
-  }
-  return absl::OkStatus();
-}
-
-std::vector<AddressRange> InferRegions(const std::vector<MapChunk>& chunks) {
-  std::vector<AddressRange> regions;
-  bool after_free = false;
-  for (const MapChunk& chunk : chunks) {
-    const bool free = chunk.state == ChunkState::kFree;
-    if (regions.empty() || regions.back().end() != chunk.address || (free && after_free)) {
-      regions.push_back({chunk.address, 0});
-    }
-    regions.back().bytes += chunk.size;
-    after_free = free;
-  }
-  return regions;
 }
 
 }  // namespace bfc

@@ -1,4 +1,7 @@
-// What every reader needs to fill the two models and keep their invariants.
+// Builds a record's history. Readers go through these types so that none has to keep EventTrace's invariants itself.
+//
+// A reader pairs each free with its allocation, since every format has its own way to name a block. The builder numbers
+// the blocks, owners and streams, keeps times in order, and bounds the live memory. Nothing here is thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_BUILDERS_H_
 #define BFC_TOOLS_CLI_READERS_BUILDERS_H_
 
@@ -22,7 +25,7 @@ namespace bfc {
 // A file's text as the name of an owner or an allocator: valid UTF-8, and of bounded length.
 std::string CleanName(std::string_view text);
 
-// Numbers distinct names from 0, which is the empty name.
+// Gives each distinct owner's name an index. Index 0 is always the empty name.
 class OwnerTable {
  public:
   uint32_t Intern(std::string_view text);
@@ -52,13 +55,14 @@ class TraceBuilder {
   absl::StatusOr<Block> Allocate(uint64_t bytes, uint32_t owner, StreamHandle stream, uint64_t step);
   // For a block that was live before the first event. It may be called at any point.
   absl::StatusOr<Block> AllocateInitial(uint64_t bytes, uint32_t owner, StreamHandle stream);
-  // Takes each block once at most.
+  // `block` must be live: this builder returned it, and it has not been freed.
   void Free(const Block& block, StreamHandle stream, uint64_t step);
   void Fail(uint64_t bytes, uint32_t owner, StreamHandle stream, uint64_t step);
 
-  // Says that the latest allocation stands for a block from before the recording. Only a leading run can.
+  // Says that the latest allocation stands for a block from before the recording. This is ignored if an ordinary event
+  // or a failure came before it.
   void MarkAlreadyLive();
-  // For the events that follow. A time before an earlier one counts as that one.
+  // Sets the time of the events that follow. Time never goes back: an earlier value is ignored.
   void SetTime(int64_t time_ns);
   void SetAddress(const Block& block, uint64_t address);
   void ChangePool(PoolChange change);
@@ -66,7 +70,8 @@ class TraceBuilder {
   EventTrace Finish() &&;
 
  private:
-  // Marks the numbers of initial blocks until Finish knows how many there are.
+  // Initial blocks come first in the trace, but their count is known only in Finish. Until then they are numbered
+  // apart, with this bit set.
   static constexpr uint32_t kInitial = uint32_t{1} << 31;
 
   uint32_t StreamIndex(StreamHandle stream);
@@ -82,20 +87,13 @@ class TraceBuilder {
   uint64_t peak_bytes_ = 0;
 };
 
-// Gives the record its trace's last failure, and the totals of what was live then.
+// Gives the record its trace's last failure, and the totals of what was live then. The trace must have a failure.
 void DescribeLastFailure(Record& record);
 // Adds a caveat if the trace has several failures.
 void NoteEarlierFailures(Record& record);
 
 // Adds a caveat that the history lacks events or failures, which `bfc convert` then passes on.
 void NoteLoss(std::string warning, Record& record);
-
-// Sorts the chunks by address. Fails if one is empty or overlaps another, or if they exceed kMaxMemoryBytes.
-absl::Status SortAndCheckChunks(std::vector<MapChunk>& chunks);
-
-// The regions of sorted chunks, for a source that names none. Regions that touch are told apart only where
-// two free chunks meet, since those would otherwise have been merged.
-std::vector<AddressRange> InferRegions(const std::vector<MapChunk>& chunks);
 
 }  // namespace bfc
 

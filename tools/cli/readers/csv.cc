@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_replace.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
-#include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/errors.h"
 #include "tools/cli/readers/scan.h"
 
 namespace bfc {
@@ -20,8 +21,8 @@ constexpr size_t kMaxFields = 16384;
 
 bool SameName(std::string_view a, std::string_view b) { return absl::EqualsIgnoreCase(ToAbsl(a), ToAbsl(b)); }
 
-// A comment, or the fence around a paste.
-bool IsNote(std::string_view line) { return line.starts_with('#') || line.starts_with("```"); }
+// A Markdown code fence counts as a comment, since pastes often come inside one.
+bool IsComment(std::string_view line) { return line.starts_with('#') || line.starts_with("```"); }
 
 std::string_view Trim(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\xc2\xa0";
@@ -41,14 +42,14 @@ std::string_view Trim(std::string_view text) {
   return text;
 }
 
-struct Reading {
+struct WholeNumber {
   std::string digits;
-  bool rounded = false;
+  bool rounded = false;  // The exponent stood for digits that the text does not give.
 };
 
-// The whole number that `text` is under one convention. The groups of `form` are the integer part, the fraction
-// and the exponent.
-std::optional<Reading> ReadAs(const RE2& form, std::string_view text) {
+// Parses `text` under one convention for decimal and grouping marks, and gives nothing unless it is a whole number. The
+// groups of `form` are the integer part, the fraction and the exponent.
+std::optional<WholeNumber> ParseWholeNumber(const RE2& form, std::string_view text) {
   std::string digits, fraction, exponent;
   if (!RE2::FullMatch({text.data(), text.size()}, form, &digits, &fraction, &exponent)) return std::nullopt;
   std::erase_if(digits, [](char c) { return c < '0' || c > '9'; });
@@ -57,7 +58,7 @@ std::optional<Reading> ReadAs(const RE2& form, std::string_view text) {
   if (fraction.find_first_not_of('0', shift) != std::string::npos) return std::nullopt;
   const bool rounded = shift > fraction.size();
   fraction.resize(shift, '0');
-  return Reading{digits + fraction, rounded};
+  return WholeNumber{digits + fraction, rounded};
 }
 
 std::string NumberForm(const char* decimal_mark, const char* group_mark) {
@@ -69,6 +70,7 @@ std::string NumberForm(const char* decimal_mark, const char* group_mark) {
 
 std::optional<CsvReader> CsvReader::Open(std::string_view text, absl::Span<const std::string_view> names,
                                          size_t matches) {
+  ABSL_ASSERT(matches != 0);  // Otherwise an empty row would pass for the header.
   const std::string_view start = text.substr(0, kHeaderSearchBytes);
   for (const char delimiter : {',', ';', '\t', '|'}) {
     if (start.find(delimiter) == std::string_view::npos) continue;
@@ -111,6 +113,7 @@ void CsvReader::SkipSpaces() {
 }
 
 absl::Status CsvReader::TakeQuotedField() {
+  ABSL_ASSERT(text_[position_] == '"');
   const size_t start = ++position_;
   while (true) {
     position_ = text_.find('"', position_);
@@ -155,15 +158,16 @@ absl::StatusOr<bool> CsvReader::Next(size_t min_fields) {
   while (position_ < text_.size()) {
     BFC_RETURN_IF_ERROR(SplitRow());
     const size_t count = fields_.size();
-    if (blank_from(0) || (count == 1 && IsNote(fields_[0]))) continue;
+    if (blank_from(0) || (count == 1 && IsComment(fields_[0]))) continue;
     if (count >= header_.size() && std::equal(header_.begin(), header_.end(), fields_.begin())) continue;
 
-    // A last row that is shorter than the one before it, with no line end, may stop within a number.
-    const bool unended = position_ == text_.size() && text_.back() != '\n' && text_.back() != '\r';
-    const bool cut = unended && count < std::min(last_row_fields_, header_.size());
-    if (count < min_fields || cut || (count > header_.size() && !blank_from(header_.size()))) {
+    // A last row that has no line end and is shorter than the one before it may have been cut in the middle of a
+    // number.
+    const bool no_line_end = position_ == text_.size() && text_.back() != '\n' && text_.back() != '\r';
+    const bool truncated = no_line_end && count < std::min(last_row_fields_, header_.size());
+    if (count < min_fields || truncated || (count > header_.size() && !blank_from(header_.size()))) {
       return Error(absl::StrCat("the row has ", Counted(count, "field"), " and the header has ", header_.size(),
-                                cut ? "; the file may be truncated" : ""));
+                                truncated ? "; the file may be truncated" : ""));
     }
     last_row_fields_ = count;
     return true;
@@ -179,27 +183,29 @@ std::string_view CsvReader::Text(std::optional<size_t> column) {
 }
 
 absl::StatusOr<uint64_t> CsvReader::Number(size_t column) {
+  ABSL_ASSERT(column < header_.size());
   const std::string_view text = Field(column);
   const bool hex = text.starts_with("0x") || text.starts_with("0X");
   uint64_t value = 0;
   if (hex ? ParseNumber(text.substr(2), value, 16) : ParseNumber(text, value)) return value;
 
-  const auto fault = [&](std::string_view cause) {
+  const auto error = [&](std::string_view cause) {
     return Error(absl::StrCat(Printable(header_[column]), " is ", Quoted(text), ", which ", ToAbsl(cause)));
   };
   static const RE2& point_form = *new RE2(NumberForm(".", ","));
   static const RE2& comma_form = *new RE2(NumberForm(",", "."));
-  std::optional<Reading> reading = ReadAs(point_form, text);
-  // Where the comma is the decimal mark, spreadsheets separate fields with something else.
-  if (auto other = delimiter_ == ',' ? std::nullopt : ReadAs(comma_form, text)) {
-    if (reading && reading->digits != other->digits) {
-      return fault(absl::StrCat("could mean ", reading->digits, " or ", other->digits, "; save it as plain digits"));
+  std::optional<WholeNumber> number = ParseWholeNumber(point_form, text);
+  // Spreadsheets that write a decimal comma never separate fields with commas. So only a file with another delimiter
+  // can have numbers in that form.
+  if (auto other = delimiter_ == ',' ? std::nullopt : ParseWholeNumber(comma_form, text)) {
+    if (number && number->digits != other->digits) {
+      return error(absl::StrCat("could mean ", number->digits, " or ", other->digits, "; save it as plain digits"));
     }
-    reading = std::move(other);
+    number = std::move(other);
   }
-  if (!reading) return fault("is not a whole number of 0 or more");
-  if (!ParseNumber(reading->digits, value)) return fault("is too large for 64 bits");
-  saw_rounded_number_ |= reading->rounded;
+  if (!number) return error("is not a whole number of 0 or more");
+  if (!ParseNumber(number->digits, value)) return error("is too large for 64 bits");
+  saw_rounded_number_ |= number->rounded;
   return value;
 }
 

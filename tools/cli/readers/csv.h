@@ -1,4 +1,7 @@
-// Rows and whole numbers of a CSV file, as programs and spreadsheets write them. Knows no column's meaning.
+// CsvReader: a cursor over the rows of a CSV file, as programs and spreadsheets write it. It knows no column's meaning.
+//
+// The delimiter is not guessed from the data: it is the one under which a row has the columns that the caller expects.
+// Fields point into the text, which must outlive them. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_CSV_H_
 #define BFC_TOOLS_CLI_READERS_CSV_H_
 
@@ -15,7 +18,6 @@
 
 namespace bfc {
 
-// A cursor over rows. The text must outlive it and the fields that it returns.
 class CsvReader {
  public:
   static constexpr size_t kHeaderSearchBytes = 64 << 10;
@@ -24,18 +26,18 @@ class CsvReader {
   // with any usual delimiter. The cursor is then on the header.
   static std::optional<CsvReader> Open(std::string_view text, absl::Span<const std::string_view> names, size_t matches);
 
-  // Where the header has `name`, if it does. Fails if it has it twice.
+  // The index of the column with that name, if there is one. Two such columns are an error.
   absl::StatusOr<std::optional<size_t>> Column(std::string_view name) const;
 
   // Moves to the next row that is not blank, a comment or the header again, and returns false at the end.
-  // The row has at least `min_fields`, and nothing beyond the header's.
+  // It is an error if the row has fewer than `min_fields`, or has text to the right of the header's last column.
   absl::StatusOr<bool> Next(size_t min_fields);
 
   // Without outer spaces and quotes, but with inner quotes still doubled. Empty if the row has no such field.
   std::string_view Field(std::optional<size_t> column) const {
     return column && *column < fields_.size() ? fields_[*column] : std::string_view();
   }
-  // Field, with inner quotes single. Valid until the next call.
+  // Like Field, but with each doubled quote made single. The result is valid until the next call.
   std::string_view Text(std::optional<size_t> column);
   // Takes plain digits, hex after "0x", and a spreadsheet's forms: 1,024 and 1024.00 and 1.024E+03.
   absl::StatusOr<uint64_t> Number(size_t column);

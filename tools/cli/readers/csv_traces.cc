@@ -19,10 +19,11 @@ namespace bfc {
 namespace {
 
 // The columns that each form needs: what happened, to which block, of what size.
-using Names = std::array<std::string_view, 3>;
-constexpr Names kTraceNames = {"action", "id", "bytes"};
-constexpr Names kRmmNames = {"Action", "Pointer", "Size"};
+using ColumnNames = std::array<std::string_view, 3>;
+constexpr ColumnNames kTraceColumns = {"action", "id", "bytes"};
+constexpr ColumnNames kRmmColumns = {"Action", "Pointer", "Size"};
 
+// The rows, with the indexes of the columns that both forms share.
 struct Table {
   CsvReader csv;
   size_t action = 0;
@@ -35,7 +36,7 @@ struct Table {
 };
 
 struct Header {
-  const Names* names = nullptr;  // The form that it belongs to, or null if the text has no header.
+  const ColumnNames* names = nullptr;  // The form that it belongs to, or null if the text has no header.
   std::optional<CsvReader> csv;
 };
 
@@ -46,14 +47,14 @@ Header FindHeader(std::string_view text) {
   const std::string_view start = text.substr(0, CsvReader::kHeaderSearchBytes);
   if (!RE2::PartialMatch({start.data(), start.size()}, action)) return {};
   for (const size_t matches : {3, 2}) {
-    for (const Names* names : {&kTraceNames, &kRmmNames}) {
+    for (const ColumnNames* names : {&kTraceColumns, &kRmmColumns}) {
       if (std::optional<CsvReader> csv = CsvReader::Open(text, *names, matches)) return {names, std::move(csv)};
     }
   }
   return {};
 }
 
-absl::StatusOr<Table> OpenTable(Input& input, const Names& names) {
+absl::StatusOr<Table> OpenTable(Input& input, const ColumnNames& names) {
   std::optional<CsvReader> csv = input.Parsed<FindHeader>().csv;
   if (!csv) return BadInput("line 1: there is no header");
   std::array<size_t, 3> columns = {};
@@ -104,8 +105,8 @@ class TimeOfDay {
   int64_t latest_ = 0;
 };
 
-Document OneHistory(Format format, Framework framework, TraceBuilder builder, const CsvReader& csv,
-                    uint64_t resized_frees) {
+Document MakeDocument(Format format, Framework framework, TraceBuilder builder, const CsvReader& csv,
+                      uint64_t resized_frees) {
   Document document = {format, framework};
   Record& record = document.records.emplace_back();
   record.trace = std::move(builder).Finish();
@@ -121,11 +122,11 @@ Document OneHistory(Format format, Framework framework, TraceBuilder builder, co
 
 }  // namespace
 
-bool LooksLikeTraceCsv(Input& input) { return input.Parsed<FindHeader>().names == &kTraceNames; }
-bool LooksLikeRmmCsv(Input& input) { return input.Parsed<FindHeader>().names == &kRmmNames; }
+bool LooksLikeTraceCsv(Input& input) { return input.Parsed<FindHeader>().names == &kTraceColumns; }
+bool LooksLikeRmmCsv(Input& input) { return input.Parsed<FindHeader>().names == &kRmmColumns; }
 
 absl::StatusOr<Document> ReadTraceCsv(Input& input) {
-  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kTraceNames));
+  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kTraceColumns));
   CsvReader& csv = table.csv;
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> step_column, csv.Column("step"));
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> op_column, csv.Column("op"));
@@ -168,17 +169,18 @@ absl::StatusOr<Document> ReadTraceCsv(Input& input) {
       live.erase(block);
     }
   }
-  return OneHistory(Format::kTraceCsv, Framework::kUnknown, std::move(builder), csv, resized_frees);
+  return MakeDocument(Format::kTraceCsv, Framework::kUnknown, std::move(builder), csv, resized_frees);
 }
 
 absl::StatusOr<Document> ReadRmmCsv(Input& input) {
-  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kRmmNames));
+  BFC_ASSIGN_OR_RETURN(Table table, OpenTable(input, kRmmColumns));
   CsvReader& csv = table.csv;
   BFC_ASSIGN_OR_RETURN(const std::optional<size_t> time_column, csv.Column("Time"));
 
   TraceBuilder builder;
   TimeOfDay clock;
-  // A freed pointer keeps an empty entry, which tells a second free from that of a block older than the log.
+  // A freed pointer keeps an empty entry. A free with no entry is then of a block older than the log, and a free with
+  // an empty one is a double free.
   absl::flat_hash_map<uint64_t, std::optional<TraceBuilder::Block>> blocks;
   // Requests for no bytes all get the null pointer.
   std::vector<TraceBuilder::Block> null_blocks;
@@ -229,7 +231,7 @@ absl::StatusOr<Document> ReadRmmCsv(Input& input) {
     block.reset();
   }
 
-  Document document = OneHistory(Format::kRmmCsv, Framework::kRmm, std::move(builder), csv, resized_frees);
+  Document document = MakeDocument(Format::kRmmCsv, Framework::kRmm, std::move(builder), csv, resized_frees);
   Record& record = document.records.front();
   if (record.trace->initial_events != 0) {
     record.caveats.push_back(absl::StrCat("The log frees ", Counted(record.trace->initial_events, "block"),

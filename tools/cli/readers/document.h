@@ -1,4 +1,12 @@
-// Reads any file that the tools accept into the two models that every command works on.
+// Document: what a file says about one or more allocators, in the same form whatever its format. Every command works
+// on this, and gets it from ReadDocument. formats.h describes how the reader is chosen.
+//
+// Invariants, which tests/readers/invariants.h checks:
+//   - There is at least one record, and all text is valid UTF-8.
+//   - A record has chunks only if `has_chunks`. They are in address order, and tile its regions.
+//   - No pool and no sum of live blocks is over kMaxMemoryBytes.
+//
+// A document is plain data. Threads may share one that none changes, and may read different files at once.
 #ifndef BFC_TOOLS_CLI_READERS_DOCUMENT_H_
 #define BFC_TOOLS_CLI_READERS_DOCUMENT_H_
 
@@ -20,25 +28,28 @@ enum class Framework { kUnknown, kBfc, kTensorFlow, kJax, kPyTorch, kRmm };
 
 // One allocator at one moment: a dump, one of a log's failures, or one device of a snapshot or profile.
 struct Record {
-  // With `has_chunks` false, only the header's facts are known.
+  // If `has_chunks` is false, only the fields of MapHeader are filled in.
   MemoryMap map;
   bool has_chunks = false;
-  // The source's own totals, where it states them and the chunks are missing or incomplete.
+  // The totals that the file itself states, for when its chunks are missing or incomplete.
   std::optional<Usage> stated_usage;
   // False if `stated_usage` gives only what is in use, so that its free sizes mean "not known".
   bool states_free_bytes = false;
   // False if the largest free block in `stated_usage` is only the largest that was seen.
   bool states_largest_free = false;
-  // The source is of a kind written on failure but lacks the request: the verdict is unknown, not "no failure".
+  // The file is of a kind that is written on a failure, but lacks the request. The verdict is then "unknown" rather
+  // than "no failure".
   bool request_missing = false;
-  // The limit had room for the request, and the pool's size, which tells fragmentation from a refusal, is missing.
+  // The limit had room for the request, but the file lacks the pool's size. Without it, fragmentation cannot be told
+  // from a refusal by the device.
   bool pool_size_missing = false;
   std::optional<EventTrace> trace;
   // Sentences for the user on what is missing, rounded or uncertain.
   std::vector<std::string> caveats;
-  // Those of the caveats that tell of lost events or failures, joined.
+  // The caveats about lost events or failures, repeated here as one text so that a conversion can pass them on.
   std::string loss_warning;
-  // How the limit was inferred, if the file does not state it. Not among the caveats, as the user may replace it.
+  // How the limit was inferred, if the file does not state it. This is kept apart from the caveats, because it stops
+  // applying when the user gives a limit.
   std::string limit_inference;
 };
 
@@ -46,7 +57,7 @@ struct Document {
   Format format = Format::kMemoryDump;
   Framework framework = Framework::kUnknown;
   std::vector<Record> records;  // Never empty.
-  std::string dump;             // Of a MemoryDump in any form, the binary message.
+  std::string dump;             // If the file is a MemoryDump in any form, the serialized binary message.
 };
 
 // Detects the format by content. Takes gzip, and "-" for standard input. An error names the file,

@@ -1,7 +1,7 @@
 // EventTrace: one allocator's history, whatever file it came from.
 //
 // Blocks are numbered from 0 in order of allocation, and no number is reused. A free always names
-// a live block. Plain data, with no threading rule.
+// a live block. It is plain data, so threads may share one that none changes.
 #ifndef BFC_TOOLS_CLI_READERS_EVENT_TRACE_H_
 #define BFC_TOOLS_CLI_READERS_EVENT_TRACE_H_
 
@@ -32,7 +32,7 @@ struct TraceEvent {
   bool on_stream = true;  // False for a call with no stream, whose `stream` is 0.
 };
 
-// A request that the recorded program did not get. It is not an event.
+// A request that failed in the recorded program. It is kept apart from the events, since it changed no memory.
 struct TraceFailure {
   uint64_t before_event = 0;
   uint64_t bytes = 0;
@@ -47,14 +47,14 @@ struct TraceFailure {
 struct PoolChange {
   uint64_t before_event = 0;
   AddressRange range;
-  uint64_t stream = 0;  // A handle.
+  uint64_t stream = 0;  // The file's own handle, not an index.
   bool gained = true;
-  bool paged = false;  // Ranges of pages join where they touch.
+  bool paged = false;  // The range is mapped pages, so it forms one segment with those that it touches.
 };
 
 struct EventTrace {
   std::vector<TraceEvent> events;
-  // The first so many events allocate what was already live when the recording began.
+  // How many of the leading events stand for blocks that were already live when the recording began.
   uint64_t initial_events = 0;
   uint32_t blocks = 0;
   std::vector<std::string> owners = {""};  // Distinct. The first, empty, is "no label".

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/container/flat_hash_map.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
@@ -15,17 +16,17 @@ namespace {
 using Id = ValueTree::Id;
 
 // Receives the events of nlohmann's SAX parser, which builds no tree of its own.
-class TreeFiller final : public nlohmann::json::json_sax_t {
+class TreeBuilder final : public nlohmann::json::json_sax_t {
  public:
-  explicit TreeFiller(size_t text_bytes) : text_bytes_(text_bytes) {}
+  explicit TreeBuilder(size_t text_bytes) : text_bytes_(text_bytes) {}
 
-  bool null() override { return Add(ValueTree::kNothing); }
-  bool boolean(bool value) override { return Add(value ? ValueTree::kTrue : ValueTree::kNothing); }
+  bool null() override { return Add(ValueTree::kNull); }
+  bool boolean(bool value) override { return Add(value ? ValueTree::kTrue : ValueTree::kNull); }
   bool number_float(double /*value*/, const std::string& /*text*/) override { return Add(ValueTree::kInexact); }
   bool binary(binary_t& /*value*/) override { return null(); }
   bool number_integer(int64_t value) override { return Add(tree.AddInteger(value, value < 0)); }
   bool number_unsigned(uint64_t value) override { return Add(tree.AddInteger(value, false)); }
-  // Keys and file names repeat, where a pickle would share them.
+  // Keys and file names repeat many times, so each distinct string is stored once.
   bool string(std::string& text) override {
     const auto [entry, added] = strings_.try_emplace(text);
     if (added) entry->second = tree.AddString(text);
@@ -36,6 +37,7 @@ class TreeFiller final : public nlohmann::json::json_sax_t {
   bool start_array(size_t /*items*/) override { return Open(ValueTree::Kind::kList); }
   bool end_object() override { return end_array(); }
   bool end_array() override {
+    ABSL_ASSERT(!open_.empty());
     open_.pop_back();
     return true;
   }
@@ -81,9 +83,9 @@ bool StartsLikeJson(Input& input) {
 }
 
 absl::StatusOr<ValueTree> ParseJson(std::string_view text) {
-  TreeFiller filler(text.size());
-  if (!nlohmann::json::sax_parse(text.begin(), text.end(), &filler)) return filler.status;
-  return std::move(filler.tree);
+  TreeBuilder builder(text.size());
+  if (!nlohmann::json::sax_parse(text.begin(), text.end(), &builder)) return builder.status;
+  return std::move(builder.tree);
 }
 
 }  // namespace bfc

@@ -1,4 +1,5 @@
-// How much the readers accept. Each limit is far above real files, and bounds what a bad file can cost.
+// How much the readers accept. Each limit is far above what real files need, and bounds the time and memory that a bad
+// file can cost. docs/inputs.md lists them for users.
 #ifndef BFC_TOOLS_CLI_READERS_LIMITS_H_
 #define BFC_TOOLS_CLI_READERS_LIMITS_H_
 
@@ -9,10 +10,12 @@
 
 namespace bfc {
 
-// Both as stored and decompressed. Protobuf can parse no more, and counts of a file's parts then fit in 31 bits.
+// A file's size, both as stored and decompressed. Protobuf can parse no more, and any count of a file's parts then fits
+// in 31 bits.
 inline constexpr uint64_t kMaxFileBytes = 2 * kGiB - 1;
 
-// How far gzip data may swell, once it is past an eighth of that limit. Real traces and logs stay far below.
+// The largest compression ratio. It applies only once the output is past an eighth of kMaxFileBytes, since a small file
+// is harmless at any ratio.
 inline constexpr uint64_t kMaxGzipRatio = 800;
 
 // A block, a pool, or all that is live at once. A sum of a few such sizes cannot overflow.

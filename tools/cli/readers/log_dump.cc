@@ -4,22 +4,26 @@
 #include <numeric>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/dump/diagnosis.h"
+#include "tools/cli/readers/chunk_list.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/log_prefix.h"
 
 namespace bfc {
 namespace {
 
-// Stops just over the limit, where CheckTotals refuses it.
+// Saturates just above kMaxMemoryBytes, so that the sum cannot overflow and CheckTotals still refuses it.
 uint64_t CappedSum(uint64_t a, uint64_t b) {
   constexpr uint64_t kCap = kMaxMemoryBytes + 1;
   return std::min(std::min(a, kCap) + std::min(b, kCap), kCap);
 }
 
-Amount Plus(Amount a, Amount b) { return {CappedSum(a.value, b.value), CappedSum(a.slack, b.slack)}; }
+LoggedSize Plus(LoggedSize a, LoggedSize b) {
+  return {CappedSum(a.value, b.value), CappedSum(a.tolerance, b.tolerance)};
+}
 
 void AddBin(const LogMessage& bin, LogDump::Bins& bins) {
   const uint64_t chunks_free = Excess(bin.chunks, bin.chunks_in_use);
@@ -28,13 +32,13 @@ void AddBin(const LogMessage& bin, LogDump::Bins& bins) {
   bins.chunks_free = CappedSum(bins.chunks_free, chunks_free);
   bins.in_use = Plus(bins.in_use, bin.in_use);
   if (chunks_free == 0) return;
-  bins.free = Plus(bins.free, {Excess(bin.size.value, bin.in_use.value), bin.size.slack + bin.in_use.slack});
+  bins.free = Plus(bins.free, {Excess(bin.size.value, bin.in_use.value), bin.size.tolerance + bin.in_use.tolerance});
 }
 
 // The totals as the dump states them, each from its most exact line.
 struct Totals {
-  std::optional<Amount> in_use;
-  std::optional<Amount> pool;
+  std::optional<LoggedSize> in_use;
+  std::optional<LoggedSize> pool;
   uint64_t region_bytes = 0;
   bool all_bins = false;
 };
@@ -45,15 +49,15 @@ Totals StatedTotals(const LogDump& dump) {
   totals.all_bins = dump.bins.lines == kDumpBins;
   if (!totals.in_use && totals.all_bins && dump.bins.chunks_in_use != 0) totals.in_use = dump.bins.in_use;
   if (!totals.pool && totals.all_bins && totals.in_use) totals.pool = Plus(*totals.in_use, dump.bins.free);
-  if (!totals.pool && dump.picture == "") totals.pool = Amount();
+  if (!totals.pool && dump.occupancy == "") totals.pool = LoggedSize();
   return totals;
 }
 
-// A cut can only lose chunks, so any excess is a contradiction.
+// A cut can only remove chunks. So listing fewer bytes than the totals is allowed, and listing more is a contradiction.
 absl::Status CheckTotals(const LogDump& dump, const Totals& totals, const Usage& listed) {
-  const auto low = [](const std::optional<Amount>& amount) { return amount ? amount->low() : 0; };
-  for (const std::optional<Amount>& amount : {totals.in_use, totals.pool, std::optional(dump.max_in_use)}) {
-    if (amount && amount->value > kMaxMemoryBytes) return BadInput("a total is over the limit of 1 EiB");
+  const auto low = [](const std::optional<LoggedSize>& size) { return size ? size->low() : 0; };
+  for (const std::optional<LoggedSize>& size : {totals.in_use, totals.pool, std::optional(dump.max_in_use)}) {
+    if (size && size->value > kMaxMemoryBytes) return BadInput("a total is over the limit of 1 EiB");
   }
   if (totals.in_use && listed.bytes_in_use > totals.in_use->high()) {
     return BadInput("its live chunks sum to ", listed.bytes_in_use, " bytes, but it says that ", totals.in_use->value,
@@ -62,7 +66,7 @@ absl::Status CheckTotals(const LogDump& dump, const Totals& totals, const Usage&
   if (dump.sum && dump.in_use && (dump.sum->low() > dump.in_use->high() || dump.sum->high() < dump.in_use->low())) {
     return BadInput("its sum of live chunks is ", FormatBytes(dump.sum->value), ", but InUse is ", dump.in_use->value);
   }
-  if (dump.in_use && !dump.sum && !dump.BinsAdmit(*dump.in_use)) {
+  if (dump.in_use && !dump.sum && !dump.BinsAgreeWith(*dump.in_use)) {
     return BadInput("its bins have ", FormatBytes(dump.bins.in_use.value), " in use, but InUse is ",
                     dump.in_use->value);
   }
@@ -77,15 +81,15 @@ absl::Status CheckTotals(const LogDump& dump, const Totals& totals, const Usage&
 }
 
 bool ListsEveryChunk(const LogDump& dump, const Totals& totals, const Usage& listed) {
-  if (!totals.in_use || !totals.in_use->Admits(listed.bytes_in_use)) return false;
+  if (!totals.in_use || !totals.in_use->CouldBe(listed.bytes_in_use)) return false;
   if (listed.pool_bytes() < totals.region_bytes) return false;
-  if (totals.pool && !totals.pool->Admits(listed.pool_bytes())) return false;
+  if (totals.pool && !totals.pool->CouldBe(listed.pool_bytes())) return false;
   if (totals.all_bins) {
     return dump.bins.chunks_free == listed.chunks_free &&
            (dump.bins.chunks_in_use == 0 || dump.bins.chunks_in_use == listed.chunks_in_use);
   }
   // Rounded totals would hide a small missing chunk, but it would leave its region short.
-  if (totals.in_use->slack != 0 && listed.pool_bytes() != totals.region_bytes) return false;
+  if (totals.in_use->tolerance != 0 && listed.pool_bytes() != totals.region_bytes) return false;
   return totals.pool || listed.chunks_in_use != 0;
 }
 
@@ -107,7 +111,7 @@ std::optional<std::vector<AddressRange>> NamedRegions(const LogDump& dump) {
   return regions;
 }
 
-void StateUsage(const LogDump& dump, const Totals& totals, const Usage& listed, Record& record) {
+void SetStatedUsage(const LogDump& dump, const Totals& totals, const Usage& listed, Record& record) {
   if (!totals.in_use) return;
   Usage& usage = record.stated_usage.emplace();
   usage.bytes_in_use = usage.requested_bytes = totals.in_use->value;
@@ -128,41 +132,43 @@ void StateUsage(const LogDump& dump, const Totals& totals, const Usage& listed, 
       record.states_largest_free = true;
     }
   }
-  if (totals.in_use->slack != 0 || (totals.pool && totals.pool->slack != 0)) {
+  if (totals.in_use->tolerance != 0 || (totals.pool && totals.pool->tolerance != 0)) {
     record.caveats.emplace_back("Some totals come from rounded figures.");
   }
 }
 
-std::string DescribePicture(std::string_view picture) {
-  if (picture.empty()) return "The pool held no memory at all: the request is over its limit, or the device gave none.";
+std::string DescribeOccupancy(std::string_view occupancy) {
+  if (occupancy.empty())
+    return "The pool held no memory at all: the request is over its limit, or the device gave none.";
   size_t longest = 0;
   size_t run = 0;
-  for (const char cell : picture) {
+  for (const char cell : occupancy) {
     run = cell == '_' ? run + 1 : 0;
     longest = std::max(longest, run);
   }
-  const size_t free = std::count(picture.begin(), picture.end(), '_');
-  return absl::StrCat("The log's picture shows at most ", picture.size() - free,
+  const size_t free = std::count(occupancy.begin(), occupancy.end(), '_');
+  return absl::StrCat("The log's picture shows at most ", occupancy.size() - free,
                       "% of the pool in use, and no free block over ", longest + 2, "% of it.");
 }
 
-void DescribeGaps(const LogDump& dump, const Usage& listed, Record& record) {
-  if (dump.picture) record.caveats.push_back(DescribePicture(*dump.picture));
+void DescribeMissingLines(const LogDump& dump, const Usage& listed, Record& record) {
+  if (dump.occupancy) record.caveats.push_back(DescribeOccupancy(*dump.occupancy));
   if (listed.pool_bytes() != 0) {
     record.caveats.push_back(absl::StrCat("The list of chunks is cut: it has ", FormatBytes(listed.bytes_in_use),
                                           " in use and ", FormatBytes(listed.free_bytes), " free."));
   } else if (record.stated_usage || dump.bins.lines != 0) {
     record.caveats.emplace_back("The list of chunks is missing.");
-  } else if (!dump.parted) {
+  } else if (!dump.split_at_cut) {
     record.caveats.emplace_back("The body of the dump is missing. Run with TF_CPP_MIN_LOG_LEVEL=0 to print it.");
   }
-  if (dump.interrupts && record.stated_usage) {
+  if (dump.interleaved && record.stated_usage) {
     record.caveats.emplace_back("Another dump was unfinished when this one began, so the totals may be the other's.");
   }
 }
 
 // The verdict if each rounded figure is at the end of its range that is worst, or best, for the request.
-Verdict VerdictAtExtreme(const LogDump& dump, Amount in_use, Amount pool, bool worst) {
+Verdict VerdictAtExtreme(const LogDump& dump, LoggedSize in_use, LoggedSize pool, bool worst) {
+  ABSL_ASSERT(dump.limit && dump.request);
   MapHeader header;
   header.limit_bytes = worst ? dump.limit->low() : dump.limit->high();
   const uint64_t request = RoundRequest(worst ? dump.request->high() : dump.request->low());
@@ -171,8 +177,8 @@ Verdict VerdictAtExtreme(const LogDump& dump, Amount in_use, Amount pool, bool w
   return Judge(header, {.bytes_in_use = worst ? in_use.high() : in_use.low()});
 }
 
-// Sets the limit, and whether the device refused or the log leaves that open.
-void SettleCause(const LogDump& dump, const Totals& totals, const Usage& listed, Record& record) {
+// Sets the limit, and decides whether the device refused the request. Adds a caveat where the log cannot decide that.
+void SetLimitAndCause(const LogDump& dump, const Totals& totals, const Usage& listed, Record& record) {
   if (!dump.limit) {
     if (totals.in_use) record.caveats.emplace_back("The lines with the pool's limit are missing.");
     return;
@@ -185,9 +191,9 @@ void SettleCause(const LogDump& dump, const Totals& totals, const Usage& listed,
     record.caveats.emplace_back("The line with the bytes in use is missing.");
     return;
   }
-  const Amount in_use = totals.in_use.value_or(Amount());
-  const Amount pool = totals.pool.value_or(
-      Amount{std::max({listed.pool_bytes(), totals.region_bytes, dump.max_in_use.value, in_use.value})});
+  const LoggedSize in_use = totals.in_use.value_or(LoggedSize());
+  const LoggedSize pool = totals.pool.value_or(
+      LoggedSize{std::max({listed.pool_bytes(), totals.region_bytes, dump.max_in_use.value, in_use.value})});
   // The allocator asks the device for more whenever its limit allows, so room under the limit means a refusal.
   failure.backing_refused = Excess(limit, pool.value) >= failure.rounded_bytes;
   if (failure.backing_refused && !totals.pool && dump.refusal.empty()) {
@@ -221,25 +227,26 @@ bool LogDump::Expects(const LogMessage& message) const {
       return last == LogMessage::kChunk ? chunks.back().end() == message.chunk.address
                                         : last == LogMessage::kRegion || last == LogMessage::kBinFor;
     case LogMessage::kSum:
-      return last == LogMessage::kChunk && message.size.Admits(live_bytes);
+      return last == LogMessage::kChunk && message.size.CouldBe(live_bytes);
     case LogMessage::kLimit:
       return last == LogMessage::kSum || last == LogMessage::kPool;
-    case LogMessage::kMap:
+    case LogMessage::kOccupancy:
       return last >= LogMessage::kMaxAlloc;
     default:
       return last + 1 == message.kind;
   }
 }
 
-bool LogDump::BinsAdmit(Amount bytes_in_use) const {
+bool LogDump::BinsAgreeWith(LoggedSize bytes_in_use) const {
   const bool whole = bins.lines == kDumpBins && bins.chunks_in_use != 0;
   return bins.in_use.low() <= bytes_in_use.high() && (!whole || bins.in_use.high() >= bytes_in_use.low());
 }
 
 void LogDump::Add(const LogMessage& message) {
+  ABSL_ASSERT(message.kind <= LogMessage::kTrailer);
   last = message.kind;
   last_body = message.body;
-  if (message.kind <= LogMessage::kLimit || message.kind >= LogMessage::kMap) last_prefix = message.prefix;
+  if (message.kind <= LogMessage::kLimit || message.kind >= LogMessage::kOccupancy) last_prefix = message.prefix;
   ++messages;
   switch (message.kind) {
     case LogMessage::kHeader:
@@ -279,7 +286,7 @@ void LogDump::Add(const LogMessage& message) {
       limit = message.limit;
       break;
     case LogMessage::kLimit:
-      if (!limit || limit->slack != 0) limit = message.size;
+      if (!limit || limit->tolerance != 0) limit = message.size;
       break;
     case LogMessage::kInUse:
       in_use = message.size;
@@ -296,8 +303,8 @@ void LogDump::Add(const LogMessage& message) {
     case LogMessage::kLargestFree:
       largest_free = message.size;
       break;
-    case LogMessage::kMap:
-      picture = message.text;
+    case LogMessage::kOccupancy:
+      occupancy = message.text;
       break;
     default:
       break;
@@ -308,7 +315,7 @@ Record HeaderRecord(const LogDump& dump) {
   Record record;
   record.map.allocator_name = CleanName(dump.allocator);
   if (const std::optional<int64_t> rank = RankNumber(dump.rank)) record.map.process = ProcessInfo{.rank = rank};
-  if (dump.parted) {
+  if (dump.split_at_cut) {
     record.caveats.emplace_back("This dump is cut, and the times or totals after the cut are another failure's.");
   }
   record.request_missing = !dump.request;
@@ -319,7 +326,7 @@ Record HeaderRecord(const LogDump& dump) {
   record.map.failure = FailedRequest{.requested_bytes = dump.request->value,
                                      .rounded_bytes = RoundRequest(dump.request->value),
                                      .owner = CleanName(dump.op)};
-  if (dump.request->slack != 0) record.caveats.emplace_back("The log gives the request only as a rounded size.");
+  if (dump.request->tolerance != 0) record.caveats.emplace_back("The log gives the request only as a rounded size.");
   return record;
 }
 
@@ -342,12 +349,12 @@ absl::StatusOr<Record> ToRecord(LogDump& dump) {
     map.owners = dump.owners.names();
     for (const MapChunk& chunk : map.chunks) map.action_count = std::max(map.action_count, chunk.action_count);
     if (!totals.pool) record.caveats.emplace_back("The pool's size is missing, so a free chunk may have been cut.");
-    totals.in_use = Amount{listed.bytes_in_use};
-    if (totals.pool) totals.pool = Amount{listed.pool_bytes()};
+    totals.in_use = LoggedSize{listed.bytes_in_use};
+    if (totals.pool) totals.pool = LoggedSize{listed.pool_bytes()};
   } else {
     map.chunks = {};
-    StateUsage(dump, totals, listed, record);
-    DescribeGaps(dump, listed, record);
+    SetStatedUsage(dump, totals, listed, record);
+    DescribeMissingLines(dump, listed, record);
   }
   if (dump.request_from_error) {
     record.caveats.emplace_back("The request is that of the error after the dump, which may be another failure's.");
@@ -356,13 +363,13 @@ absl::StatusOr<Record> ToRecord(LogDump& dump) {
     record.caveats.emplace_back(
         "Lines are cut between the request and the totals, so they may be from different failures.");
   }
-  if (dump.limit && dump.limit->slack != 0) {
+  if (dump.limit && dump.limit->tolerance != 0) {
     // A pool that has reached its limit gives that limit exactly.
-    const bool reached = record.has_chunks && dump.limit->Admits(listed.pool_bytes());
+    const bool reached = record.has_chunks && dump.limit->CouldBe(listed.pool_bytes());
     if (reached) dump.limit->value = listed.pool_bytes();
     record.caveats.emplace_back("The log gives the limit only as a rounded size.");
   }
-  SettleCause(dump, totals, listed, record);
+  SetLimitAndCause(dump, totals, listed, record);
   if (!dump.refusal.empty() && (!map.failure || !map.limit_bytes || !totals.in_use)) {
     record.caveats.push_back("Before this, the driver refused memory: " + CleanName(dump.refusal) + ".");
   }

@@ -1,4 +1,7 @@
-// LogDump: what a log says of one failure, however much of it survived, and what follows from that.
+// LogDump: the lines that a log has about one failure, and their conversion to a record.
+//
+// Users shorten logs, so any run of lines may be missing; such a place is called a cut. A record gets a map only if the
+// totals prove that no chunk is missing. A LogDump points into the log's text, which must outlive it. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_LOG_DUMP_H_
 #define BFC_TOOLS_CLI_READERS_LOG_DUMP_H_
 
@@ -15,36 +18,36 @@
 
 namespace bfc {
 
-// Views the log's text.
 struct LogDump {
-  // Sums over the bin lines. Old versions count only free chunks there, which leaves the free sums right.
+  // Sums over the bin lines. Old versions count only free chunks there, so only the free sums are always right.
   struct Bins {
     int lines = 0;
     uint64_t chunks_in_use = 0;
     uint64_t chunks_free = 0;
-    Amount in_use;
-    Amount free;
+    LoggedSize in_use;
+    LoggedSize free;
   };
 
-  // Takes a message of a kind up to kTrailer.
+  // The message must be a part of a dump: its kind is kTrailer or earlier.
   void Add(const LogMessage& message);
 
   // Whether `message` is what a whole dump would print next, so that nothing shows a cut before it.
   bool Expects(const LogMessage& message) const;
-  // Whether the bins allow that this much is in use.
-  bool BinsAdmit(Amount bytes_in_use) const;
+  // Whether the bin lines seen so far are consistent with this many bytes in use.
+  bool BinsAgreeWith(LoggedSize bytes_in_use) const;
 
   size_t offset = 0;
   std::string_view prefix;
   std::string_view rank;
   LogMessage::Kind last = LogMessage::kHeader;
   // It began while another dump by the same writer was unfinished, so their lines may be mixed.
-  bool interrupts = false;
-  // Its first message came twice, as when two handlers write one log.
-  bool doubled = false;
-  // What followed a cut in it was another failure's.
-  bool parted = false;
+  bool interleaved = false;
+  // Its first message came twice, as every line does when two logging handlers write to one file.
+  bool logged_twice = false;
+  // It ends at a cut, because the lines after the cut belong to another failure.
+  bool split_at_cut = false;
   bool has_bin_for = false;
+  // The header is missing, and the request was taken from the exception that the program saw.
   bool request_from_error = false;
   uint64_t messages = 0;
   uint64_t repeats = 0;
@@ -55,9 +58,9 @@ struct LogDump {
   std::string_view allocator;
   std::string_view op;
   std::string_view refusal;
-  std::optional<std::string_view> picture;
-  std::optional<Amount> request, sum, pool, limit, in_use, largest_free;
-  Amount max_in_use, num_allocs, max_alloc;
+  std::optional<std::string_view> occupancy;
+  std::optional<LoggedSize> request, sum, pool, limit, in_use, largest_free;
+  LoggedSize max_in_use, num_allocs, max_alloc;
   Bins bins;
   std::vector<uint64_t> region_sizes;
   std::vector<MapChunk> chunks;
@@ -67,8 +70,7 @@ struct LogDump {
 // A record with only the allocator, the rank and the request.
 Record HeaderRecord(const LogDump& dump);
 
-// Gives chunks only if none is missing.
-// Fails if the dump contradicts itself. Takes the dump's chunks.
+// Moves the chunks out of `dump`. Fails if the dump contradicts itself.
 absl::StatusOr<Record> ToRecord(LogDump& dump);
 
 }  // namespace bfc

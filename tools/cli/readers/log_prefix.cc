@@ -32,18 +32,18 @@ std::optional<int64_t> LoggedMicros(std::string_view prefix) {
   return std::nullopt;
 }
 
-std::string_view FindRank(std::string_view prefix) {
-  // mpirun's mark may follow a time or a progress bar.
+std::string_view FindRankTag(std::string_view prefix) {
+  // mpirun's tag may follow a time or a progress bar.
   if (const size_t end = prefix.rfind("]<std"); end != std::string_view::npos) {
     const size_t start = prefix.rfind('[', end);
     if (start != std::string_view::npos) return prefix.substr(start, end + 1 - start);
   }
   // torchrun, MPICH, Ray, Slurm and pdsh, and Docker Compose.
-  static const RE2& mark =
+  static const RE2& tag =
       *new RE2(R"(\[[\w/-]*[ \t]*\d+(?:,\d+)?\]|\([^()]*pid=\d+[^()]*\)|[\w.-]*\d(?::[ \t]+|[ \t]+\|))", RE2::Latin1);
   prefix.remove_prefix(std::min(prefix.find_first_not_of(" \t>"), prefix.size()));
   re2::StringPiece found;
-  if (!mark.Match({prefix.data(), prefix.size()}, 0, prefix.size(), RE2::ANCHOR_START, &found, 1)) return {};
+  if (!tag.Match({prefix.data(), prefix.size()}, 0, prefix.size(), RE2::ANCHOR_START, &found, 1)) return {};
   return prefix.substr(0, found.size());
 }
 
@@ -57,15 +57,15 @@ std::string_view FindThread(std::string_view prefix) {
   return space != std::string_view::npos && before[space] == ' ' ? before.substr(space + 1) : std::string_view();
 }
 
-std::optional<int64_t> RankNumber(std::string_view mark) {
-  if (mark.starts_with('(')) return std::nullopt;  // A process id.
+std::optional<int64_t> RankNumber(std::string_view tag) {
+  if (tag.starts_with('(')) return std::nullopt;  // A process id.
   constexpr std::string_view kDigits = "0123456789";
-  mark = mark.substr(0, mark.find_last_of(kDigits) + 1);
-  const std::string_view before = mark.substr(0, mark.find_last_not_of(kDigits) + 1);
+  tag = tag.substr(0, tag.find_last_of(kDigits) + 1);
+  const std::string_view before = tag.substr(0, tag.find_last_not_of(kDigits) + 1);
   // The digits that end a host's name are not a rank.
   if (!before.empty() && !before.starts_with('[')) return std::nullopt;
   int64_t rank = 0;
-  return absl::SimpleAtoi(ToAbsl(mark.substr(before.size())), &rank) ? std::optional(rank) : std::nullopt;
+  return absl::SimpleAtoi(ToAbsl(tag.substr(before.size())), &rank) ? std::optional(rank) : std::nullopt;
 }
 
 }  // namespace bfc

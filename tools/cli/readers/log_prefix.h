@@ -1,6 +1,7 @@
-// A log's lines apart from their messages: what a paste did to them, and who wrote them and when.
+// Reads a log line's prefix, the part before the message, to tell who wrote the line and when.
 //
-// A prefix is the part of a line before the message. Results view it, and are empty if it does not tell.
+// A launcher such as mpirun or torchrun puts a tag for the process first, and the logger adds its time and thread.
+// Results point into the prefix, and are empty if it lacks the fact. Any thread may call these functions.
 #ifndef BFC_TOOLS_CLI_READERS_LOG_PREFIX_H_
 #define BFC_TOOLS_CLI_READERS_LOG_PREFIX_H_
 
@@ -11,16 +12,16 @@
 
 namespace bfc {
 
-// As much of a prefix as is looked at, which keeps a scan linear on text with no line ends.
+// The most of a prefix that is examined. The bound keeps a scan linear on text with no line ends.
 inline constexpr size_t kPrefixBytes = 512;
 
-// The logger's time in a line's prefix, in microseconds, for comparing lines. A launcher's time is passed over, since
+// The logger's time in a line's prefix, in microseconds, for comparing lines. A launcher's time is ignored, since
 // it may be in another zone.
 std::optional<int64_t> LoggedMicros(std::string_view prefix);
 
-// A launcher's mark for the process, and the rank in such a mark.
-std::string_view FindRank(std::string_view prefix);
-std::optional<int64_t> RankNumber(std::string_view mark);
+// The launcher's tag for the process, such as "[rank3]" or "[1,3]", and the rank in such a tag.
+std::string_view FindRankTag(std::string_view prefix);
+std::optional<int64_t> RankNumber(std::string_view tag);
 
 // The number before "file.cc:123] " in the prefix that glog and abseil write.
 std::string_view FindThread(std::string_view prefix);

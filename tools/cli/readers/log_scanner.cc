@@ -5,6 +5,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_replace.h"
@@ -16,16 +17,17 @@
 namespace bfc {
 namespace {
 
-// How far one message is looked at, which keeps the scan linear on text with no line ends.
+// The most text that one message may span. The bound keeps the scan linear on text with no line ends.
 constexpr size_t kMessageBytes = 2048;
-constexpr size_t kMapCells = 100;
-// No real size is near this, and below it a size and its slack can be added.
-constexpr uint64_t kLargestAmount = uint64_t{1} << 63;
+constexpr size_t kOccupancyCells = 100;
+// No real size is near this, and below it adding a size and its tolerance cannot overflow.
+constexpr uint64_t kLargestSize = uint64_t{1} << 63;
 
 re2::StringPiece Piece(std::string_view text) { return {text.data(), text.size()}; }
 std::string_view View(re2::StringPiece text) { return {text.data(), text.size()}; }
 
-// In `pattern`, a space is any run of blanks, and SIZE captures a size. Logs are not always UTF-8.
+// In `pattern`, a space matches any run of blanks, and SIZE captures a size. It matches bytes, since logs are not
+// always valid UTF-8.
 const RE2& Pattern(const char* pattern) {
   return *new RE2(absl::StrReplaceAll(pattern, {{" ", R"([ \t]+)"}, {"SIZE", R"((-?\d+(?:\.\d+)?(?:[KMGTPE]iB|B)?))"}}),
                   RE2::Latin1);
@@ -33,7 +35,7 @@ const RE2& Pattern(const char* pattern) {
 
 // Like RE2::Consume, with each group as text.
 template <size_t kGroups>
-bool Take(std::string_view& text, const RE2& pattern, std::array<std::string_view, kGroups>& groups) {
+bool Consume(std::string_view& text, const RE2& pattern, std::array<std::string_view, kGroups>& groups) {
   std::array<re2::StringPiece, kGroups + 1> found;
   const int count = std::min<int>(kGroups, pattern.NumberOfCapturingGroups()) + 1;
   if (!pattern.Match(Piece(text), 0, text.size(), RE2::ANCHOR_START, found.data(), count)) return false;
@@ -42,19 +44,20 @@ bool Take(std::string_view& text, const RE2& pattern, std::array<std::string_vie
   return true;
 }
 
-bool ParseAmount(std::string_view text, Amount& amount) {
-  amount = {};
-  if (!text.ends_with("iB")) return ParseNumber(text.substr(0, text.find('B')), amount.value);
+bool ParseLoggedSize(std::string_view text, LoggedSize& size) {
+  size = {};
+  if (!text.ends_with("iB")) return ParseNumber(text.substr(0, text.find('B')), size.value);
   const std::string_view digits = text.substr(0, text.size() - 3);
   const double unit = std::exp2(10 * (std::string_view("KMGTPE").find(text[digits.size()]) + 1));
   double number = 0;
-  if (!absl::SimpleAtod(ToAbsl(digits), &number) || std::abs(number) * unit > kLargestAmount) return false;
+  if (!absl::SimpleAtod(ToAbsl(digits), &number) || std::abs(number) * unit > kLargestSize) return false;
   const size_t point = digits.find('.');
   const double decimals = point == std::string_view::npos ? 0 : static_cast<double>(digits.size() - point - 1);
-  // The size is printed as a signed number, after being cut to whole 1024ths of the unit.
+  // TensorFlow truncates the size to 1024ths of the unit, and then rounds it for printing; the tolerance covers both.
+  // It prints a signed number, so a size from 2^63 appears as a negative one.
   const auto magnitude = static_cast<uint64_t>(std::round(std::abs(number) * unit));
-  amount.slack = static_cast<uint64_t>(std::ceil(unit * (0.5 * std::pow(10, -decimals) + 1.0 / 1024)));
-  amount.value = std::min(number < 0 ? -magnitude : magnitude, UINT64_MAX - amount.slack);
+  size.tolerance = static_cast<uint64_t>(std::ceil(unit * (0.5 * std::pow(10, -decimals) + 1.0 / 1024)));
+  size.value = std::min(number < 0 ? -magnitude : magnitude, UINT64_MAX - size.tolerance);
   return true;
 }
 
@@ -69,7 +72,7 @@ std::string_view TakeWord(std::string_view& text) {
 }
 
 // Whether `rest`, which follows some digits, breaks the line and goes on with the same number or its unit.
-bool NumberGoesOn(std::string_view rest) {
+bool NumberContinues(std::string_view rest) {
   if (rest.starts_with('.')) rest.remove_prefix(1);
   if (rest.starts_with('\r')) rest.remove_prefix(1);
   if (!rest.starts_with('\n')) return false;
@@ -102,7 +105,8 @@ void ParseChunkLabels(std::string_view rest, LogMessage& message) {
   }
 }
 
-// Nearly all of a large log is chunks, and their fixed words are read several times faster than captured.
+// Nearly all of a large log is chunk lines. Reading them word by word is several times faster than a regular expression
+// with groups.
 bool ParseChunk(std::string_view& rest, LogMessage& message) {
   MapChunk& chunk = message.chunk;
   chunk.state = TakeWord(rest) == "Free" ? ChunkState::kFree : ChunkState::kLive;
@@ -115,15 +119,15 @@ bool ParseChunk(std::string_view& rest, LogMessage& message) {
     word = TakeWord(rest);
   }
   if (!ParseNumber(address, chunk.address, 16) || word != "of" || TakeWord(rest) != "size" ||
-      !ParseNumber(TakeWord(rest), chunk.size) || rest.empty() || NumberGoesOn(rest)) {
+      !ParseNumber(TakeWord(rest), chunk.size) || rest.empty() || NumberContinues(rest)) {
     return false;
   }
   if (chunk.state == ChunkState::kLive && rest[0] == ' ' && !rest.starts_with(" next")) ParseChunkLabels(rest, message);
   return true;
 }
 
-// Whether a header goes on as an allowed failure does, though a line break or the end of the text splits the words.
-bool EndsSoftly(std::string_view rest) {
+// Whether the text after a header is that of a soft failure, even if a line break or the end of the text splits it.
+bool ContinuesAsSoftFailure(std::string_view rest) {
   std::string letters(rest.substr(0, 64));
   std::erase_if(letters, [](char c) { return absl::ascii_isspace(c) || c == '.'; });
   return letters.starts_with("Thecallerindicates") || letters.starts_with("withfreed_by") ||
@@ -137,13 +141,14 @@ bool ParseHeader(std::string_view& rest, LogMessage& message) {
               R"((?:\s*requested by op(?: ([^\s\\"]*))?)?)"
               R"((\s+with freed_by_count|\.?\s+The caller indicates)?)");
   std::array<std::string_view, 5> groups;
-  if (!Take(rest, header, groups)) return false;
+  if (!Consume(rest, header, groups)) return false;
   const auto& [name, size, rounded, op, soft] = groups;
-  message.kind = soft.empty() && !EndsSoftly(rest) ? LogMessage::kHeader : LogMessage::kSoftFailure;
+  message.kind = soft.empty() && !ContinuesAsSoftFailure(rest) ? LogMessage::kHeader : LogMessage::kSoftFailure;
   message.name = name;
-  // Some versions run the next sentence on, and a paste that has lost its line ends does so too.
+  // The next sentence ("Current allocation summary...", "If the cause...") may follow the op with no line end, in some
+  // versions and in pastes that have lost their line ends. It is not part of the name.
   if (op != "If" && op != "Current") message.text = op.substr(0, op.rfind("Current"));
-  return size.ends_with('B') && ParseAmount(rounded.empty() ? size : rounded, message.size);
+  return size.ends_with('B') && ParseLoggedSize(rounded.empty() ? size : rounded, message.size);
 }
 
 bool ParseBin(std::string_view& rest, LogMessage& message) {
@@ -151,9 +156,9 @@ bool ParseBin(std::string_view& rest, LogMessage& message) {
       Pattern(R"(Bin \((\d+)\):(?:\s|\\t)*Total Chunks: (\d+), Chunks in use: (\d+)\.? SIZE allocated for chunks\.)"
               R"((?: \S+ client-requested for chunks\.)? SIZE in use in bin)");
   std::array<std::string_view, 5> groups;
-  return Take(rest, bin, groups) && ParseAmount(groups[0], message.limit) && ParseNumber(groups[1], message.chunks) &&
-         ParseNumber(groups[2], message.chunks_in_use) && ParseAmount(groups[3], message.size) &&
-         ParseAmount(groups[4], message.in_use);
+  return Consume(rest, bin, groups) && ParseLoggedSize(groups[0], message.limit) &&
+         ParseNumber(groups[1], message.chunks) && ParseNumber(groups[2], message.chunks_in_use) &&
+         ParseLoggedSize(groups[3], message.size) && ParseLoggedSize(groups[4], message.in_use);
 }
 
 // 0 for a type such as string or variant, whose size depends on the build.
@@ -174,13 +179,13 @@ void ParseTensorError(std::string_view& rest, LogMessage& message) {
       Pattern(R"(OOM when allocating tensor (?:with|of) shape\s*\[([\d,\s]*)\]\s+and\s+type\s+(\w+))"
               R"((?:\s+on\s+\S+\s+by\s+allocator\s+(\w+))?)");
   std::array<std::string_view, 3> groups;
-  if (!Take(rest, error, groups)) return;
+  if (!Consume(rest, error, groups)) return;
   auto [shape, type, name] = groups;
   if (!rest.empty() || name.ends_with("bfc")) message.name = name;
   uint64_t bytes = ElementBytes(type);
   while (!shape.empty()) {
     uint64_t extent = 0;
-    if (!ParseNumber(TakeWord(shape), extent) || extent == 0 || bytes > kLargestAmount / extent) return;
+    if (!ParseNumber(TakeWord(shape), extent) || extent == 0 || bytes > kLargestSize / extent) return;
     bytes *= extent;
     if (shape.starts_with(',')) shape.remove_prefix(1);
   }
@@ -188,13 +193,13 @@ void ParseTensorError(std::string_view& rest, LogMessage& message) {
 }
 
 // A message whose groups are its size and then, if it has one, its limit.
-struct SizeForm {
+struct SizePattern {
   LogMessage::Kind kind;
   const RE2& pattern;
 };
 
 bool ParseSizes(std::string_view& rest, LogMessage& message) {
-  static const std::array<SizeForm, 13> forms = {{
+  static const std::array<SizePattern, 13> forms = {{
       {LogMessage::kRegion, Pattern("Next region of size SIZE")},
       {LogMessage::kBinFor, Pattern("Bin for SIZE was")},
       {LogMessage::kSum, Pattern("Sum Total of in-use chunks: SIZE")},
@@ -210,16 +215,16 @@ bool ParseSizes(std::string_view& rest, LogMessage& message) {
       {LogMessage::kException, Pattern("Out of memory while trying to allocate SIZE")},
   }};
   std::array<std::string_view, 2> groups;
-  for (const SizeForm& form : forms) {
-    if (!Take(rest, form.pattern, groups)) continue;
+  for (const SizePattern& form : forms) {
+    if (!Consume(rest, form.pattern, groups)) continue;
     message.kind = form.kind;
     // Without its unit, a size may have lost its end.
     const std::string_view last = groups[groups[1].empty() ? 0 : 1];
     if (!last.ends_with('B') && (form.kind == LogMessage::kSum || rest.empty() || absl::ascii_isalpha(rest[0]) ||
-                                 rest == "." || NumberGoesOn(rest))) {
+                                 rest == "." || NumberContinues(rest))) {
       return false;
     }
-    return ParseAmount(groups[0], message.size) && (groups[1].empty() || ParseAmount(groups[1], message.limit));
+    return ParseLoggedSize(groups[0], message.size) && (groups[1].empty() || ParseLoggedSize(groups[1], message.limit));
   }
   return false;
 }
@@ -249,6 +254,8 @@ bool LogScanner::Parse(std::string_view opening, LogMessage& message) {
   static const RE2& dump_for = Pattern(R"(BFCAllocator dump for ([^\s\\"<]+)[\s\\"<])");
   static const RE2& refusal =
       Pattern(R"((failed to allocate \S+ \(\d+ bytes\) from device: (?:RESOURCE_EXHAUSTED[:\s]*)?\w+))");
+  // The openings are few and known, so a character or two is enough to tell which one matched.
+  ABSL_ASSERT(!opening.empty());
   const std::string_view window = text_.substr(message.offset, kMessageBytes);
   std::string_view rest = window;
   std::array<std::string_view, 1> group;
@@ -261,27 +268,27 @@ bool LogScanner::Parse(std::string_view opening, LogMessage& message) {
     parsed = opening[0] == 'A' ? ParseHeader(rest, message) : ParseBin(rest, message);
   } else if (opening.starts_with("BFC")) {
     message.kind = LogMessage::kDumpFor;
-    parsed = Take(rest, dump_for, group);
+    parsed = Consume(rest, dump_for, group);
     message.name = group[0];
   } else if (opening == "Stats:") {
     message.kind = LogMessage::kStats;
   } else if (opening[0] == 'f') {
     message.kind = LogMessage::kRefusal;
-    parsed = Take(rest, refusal, group);
+    parsed = Consume(rest, refusal, group);
     message.text = group[0];
   } else if (opening[0] == '<') {
-    message.kind = LogMessage::kMap;
+    message.kind = LogMessage::kOccupancy;
   } else if (opening.starts_with("OOM")) {
     message.kind = LogMessage::kException;
     ParseTensorError(rest, message);
   } else if (opening[0] == '*' || opening[0] == 'x' || opening[0] == '_') {
     position_ = std::min(text_.find_first_not_of("*x_", message.offset), text_.size());
-    message.kind = LogMessage::kMap;
+    message.kind = LogMessage::kOccupancy;
     message.text = text_.substr(message.offset, position_ - message.offset);
-    parsed = message.text.size() == kMapCells;
+    parsed = message.text.size() == kOccupancyCells;
   } else {
     parsed = ParseSizes(rest, message);
-    // Other programs print this word too.
+    // Other programs print "Limit:" too, so it counts only next to the other statistics.
     if (parsed && message.kind == LogMessage::kLimit && !Contains(rest, "InUse:")) {
       const size_t back = std::min(message.offset, kPrefixBytes);
       parsed = Contains(text_.substr(message.offset - back, back), "Stats:");
@@ -297,7 +304,7 @@ void LogScanner::FindWriter(LogMessage& message) {
   const size_t line_end = message.prefix.rfind('\n');
   const bool same_line = line_end == std::string_view::npos && start == last_offset_ && start != 0;
   message.prefix.remove_prefix(line_end + 1);
-  message.rank = same_line ? last_rank_ : FindRank(message.prefix);
+  message.rank = same_line ? last_rank_ : FindRankTag(message.prefix);
   message.thread = FindThread(message.prefix);
   last_offset_ = message.offset;
   last_rank_ = message.rank;

@@ -1,7 +1,9 @@
-// Finds the allocator's messages in a TensorFlow, XLA or JAX log, one by one and each on its own.
+// LogScanner: finds the allocator's messages in a TensorFlow, XLA or JAX log, and parses each without regard to the
+// others.
 //
-// A message is known by its words, wherever it stands in a line. What comes before it is read only to tell
-// one writer from another. A number that a line break or the end of the text may have cut is dropped.
+// A message is known by its words, wherever it stands in a line. The prefix before it is read only to tell one writer
+// from another. A number that a line break or the end of the text may have cut is dropped rather than misread. The scan
+// takes time linear in the text. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_LOG_SCANNER_H_
 #define BFC_TOOLS_CLI_READERS_LOG_SCANNER_H_
 
@@ -16,17 +18,18 @@
 namespace bfc {
 
 // A size as a log gives it: exact, or rounded, like 3.72GiB.
-struct Amount {
+struct LoggedSize {
   uint64_t value = 0;
-  uint64_t slack = 0;  // How far the true size may be from `value`.
+  uint64_t tolerance = 0;  // How far the true size may be from `value`.
 
-  uint64_t low() const { return Excess(value, slack); }
-  uint64_t high() const { return value + slack; }
-  bool Admits(uint64_t size) const { return low() <= size && size <= high(); }
+  uint64_t low() const { return Excess(value, tolerance); }
+  uint64_t high() const { return value + tolerance; }
+  bool CouldBe(uint64_t size) const { return low() <= size && size <= high(); }
 };
 
 struct LogMessage {
-  // Up to kTrailer, in the order that a dump prints them.
+  // The kinds up to kTrailer are the parts of a dump, in the order that it prints them; code compares them with <. Each
+  // comment names the fields that the kind fills in.
   enum Kind {
     kHeader,       // name, size, text (the op)
     kDumpFor,      // name
@@ -42,11 +45,11 @@ struct LogMessage {
     kNumAllocs,    //
     kMaxAlloc,     //
     kLargestFree,  //
-    kMap,          // text, which is empty for an empty pool
+    kOccupancy,    // text: the row of *, x and _ that pictures the pool; empty for an empty pool
     kTrailer,      // size: the oldest versions state the request last
-    kStats,        // Only its writer, which is that of the unprefixed lines after it
-    kSoftFailure,  // name, size
-    kRefusal,      // text
+    kStats,        // No fields. Its prefix tells who wrote the statistics after it, which have none
+    kSoftFailure,  // name, size: a request that its caller allowed to fail
+    kRefusal,      // text: the driver refused memory
     kException,    // size or 0, and name if given: the error that the program saw
   };
 
@@ -54,14 +57,14 @@ struct LogMessage {
   size_t offset = 0;
   std::string_view prefix;  // The line before the message.
   std::string_view body;    // The message, as far as it was read.
-  std::string_view rank;    // A launcher's mark for the process, if any.
-  std::string_view thread;  // The logger's mark for the thread, if any.
+  std::string_view rank;    // A launcher's tag for the process, if any.
+  std::string_view thread;  // The logger's id for the thread, if any.
 
   std::string_view name;
   std::string_view text;
-  Amount size;
-  Amount in_use;
-  Amount limit;
+  LoggedSize size;
+  LoggedSize in_use;
+  LoggedSize limit;
   uint64_t chunks = 0;
   uint64_t chunks_in_use = 0;
   MapChunk chunk;

@@ -10,6 +10,7 @@
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/chunk_list.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/wire_format.h"
 
@@ -31,15 +32,16 @@ MapChunk ToChunk(const proto::MemChunk& message, OwnerTable& owners) {
     chunk.state = message.hold() == proto::MemChunk::HOLD_GRAPH ? ChunkState::kGraphHeld : ChunkState::kPending;
     chunk.action_count = message.freed_at_count();
   } else {
-    return chunk;  // TensorFlow leaves the last tenant's facts on a free chunk.
+    return chunk;  // On a free chunk, TensorFlow leaves stale values from the last allocation.
   }
   chunk.step = message.step_id();
-  // A TensorFlow debug build's name for no name.
+  // A debug build of TensorFlow writes "UNKNOWN" where it has no op name.
   chunk.owner = message.op_name() == "UNKNOWN" ? 0 : owners.Intern(message.op_name());
   return chunk;
 }
 
-// Puts the chunks in `map` one by one, which takes a third of the memory of parsing them all, and returns the rest.
+// Parses the chunks into `map` one at a time, which takes a third of the memory of parsing the whole message. Returns
+// the message's other fields.
 absl::StatusOr<proto::MemoryDump> ParseChunks(std::string_view bytes, MemoryMap& map) {
   CodedInputStream in = WireStream(bytes);
   OwnerTable owners;
@@ -77,7 +79,8 @@ absl::Status CheckTotals(const proto::MemoryDump& dump, const MemoryMap& map) {
   if (!dump.has_stats() && (dump.bin_summary_size() != 0 || map.chunks.empty())) {
     return BadInput("the MemoryDump ends before its statistics, so it is truncated");
   }
-  // In field order, as in the text form, the failure and the limit follow the statistics. bfc always writes a limit.
+  // When fields are in numeric order, as in the text form, the failure and the limit come after the statistics. bfc
+  // always writes a limit, so a dump of its own without one was cut there.
   if (dump.format_version() != 0 && !dump.has_limit_bytes()) {
     return BadInput("the MemoryDump ends before its limit, so it is truncated");
   }
@@ -138,7 +141,7 @@ bool IsPageSize(uint64_t bytes) {
   return std::has_single_bit(bytes) && bytes >= kMinAlignment && bytes <= kMaxMemoryBytes;
 }
 
-// The analyses divide by the page size at an address, and take each chunk to have one size of page.
+// Later code divides by the page size, and assumes that a chunk lies within one zone. Both are checked here.
 absl::Status ReadPages(const proto::MemoryDump& dump, MemoryMap& map) {
   if (dump.page_bytes() != 0 && !IsPageSize(dump.page_bytes())) {
     return BadInput("the MemoryDump has an impossible page size, ", dump.page_bytes());
@@ -198,7 +201,7 @@ void ReadHistory(const proto::MemoryDump& dump, MemoryMap& map) {
     map.action_count = std::max(map.action_count, snapshot.action_count());
   }
   map.history.overwritten = dump.snap_shots_overwritten();
-  // TensorFlow records no clock, and ages count back from it.
+  // A chunk's age is measured from the dump's action count. TensorFlow records none, so use the latest that it shows.
   for (const MapChunk& chunk : map.chunks) map.action_count = std::max(map.action_count, chunk.action_count);
 }
 
@@ -215,7 +218,8 @@ bool LooksLikeMemoryDump(Input& input) {
       tag == MessageTag(proto::MemoryDump::kChunkFieldNumber)) {
     return true;
   }
-  // This tag is also "*", so it takes a control character after it to rule out text.
+  // The statistics' tag is also the character "*". To rule out text, require their first field's tag after it, which is
+  // a control character.
   uint32_t size = 0;
   return tag == MessageTag(proto::MemoryDump::kStatsFieldNumber) && in.ReadVarint32(&size) &&
          (size == 0 || in.ReadTag() == proto::MemAllocatorStats::kNumAllocsFieldNumber << 3);
@@ -233,13 +237,13 @@ absl::StatusOr<Document> DocumentFromDump(std::string bytes) {
   BFC_RETURN_IF_ERROR(ReadHeader(dump, map));
   ReadHistory(dump, map);
 
-  const bool ours = dump.format_version() != 0;
-  record.request_missing = !ours && !map.failure;
+  const bool by_bfc = dump.format_version() != 0;
+  record.request_missing = !by_bfc && !map.failure;
   if (!dump.has_stats()) record.caveats.emplace_back("The dump has no totals to check its chunks against.");
   if (dump.format_version() > kDumpFormatVersion) {
     record.caveats.emplace_back("A newer bfc wrote this dump, so it may hold facts that are not shown.");
   }
-  Document document = {Format::kMemoryDump, ours ? Framework::kBfc : Framework::kTensorFlow};
+  Document document = {Format::kMemoryDump, by_bfc ? Framework::kBfc : Framework::kTensorFlow};
   document.records.push_back(std::move(record));
   document.dump = std::move(bytes);
   return document;

@@ -1,4 +1,7 @@
-// Reads a binary MemoryDump, this project's or TensorFlow's.
+// Reads a binary MemoryDump, bfc's or TensorFlow's, into one record with a complete map.
+//
+// Protobuf has no end mark, so a file that is cut between two fields still parses. Such a cut is found by checking the
+// chunks against the dump's own totals. The functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_MEMORY_DUMP_READER_H_
 #define BFC_TOOLS_CLI_READERS_MEMORY_DUMP_READER_H_
 

@@ -28,16 +28,19 @@ bool TimesDisagree(std::string_view earlier, std::string_view later) {
 bool FromAnotherFailure(const LogDump& dump, const LogMessage& message) {
   if (dump.Expects(message)) return false;
   return TimesDisagree(dump.last_prefix, message.prefix) ||
-         (message.kind == LogMessage::kSum && !dump.BinsAdmit(message.size));
+         (message.kind == LogMessage::kSum && !dump.BinsAgreeWith(message.size));
 }
 
 // Whether `message` is a second copy of one that `dump` has.
-bool Repeats(const LogDump& dump, const LogMessage& message) {
+bool IsDuplicate(const LogDump& dump, const LogMessage& message) {
   // The statistics are one message, which may be repeated whole.
-  const auto is_statistic = [](LogMessage::Kind kind) { return kind >= LogMessage::kLimit && kind < LogMessage::kMap; };
-  if (dump.doubled && is_statistic(message.kind) && is_statistic(dump.last) && message.kind <= dump.last) return true;
-  // Two writers that are mixed together may say the same.
-  if (message.body != dump.last_body || (dump.interrupts && !dump.doubled && dump.messages > 1)) return false;
+  const auto is_statistic = [](LogMessage::Kind kind) {
+    return kind >= LogMessage::kLimit && kind < LogMessage::kOccupancy;
+  };
+  if (dump.logged_twice && is_statistic(message.kind) && is_statistic(dump.last) && message.kind <= dump.last)
+    return true;
+  // When two writers' lines are interleaved, equal lines may be one from each and not a duplicate.
+  if (message.body != dump.last_body || (dump.interleaved && !dump.logged_twice && dump.messages > 1)) return false;
   const std::optional<int64_t> first = LoggedMicros(dump.last_prefix), second = LoggedMicros(message.prefix);
   return !first || !second || first == second;
 }
@@ -67,11 +70,12 @@ bool Continues(const LogDump& dump, const LogMessage& message) {
   return InOrder(dump, message) && !FromAnotherFailure(dump, message);
 }
 
-// The error that the program saw gives what a dump's lost header would have.
+// If a dump's header is missing, the exception after it can supply the allocator and the request, as long as nothing
+// in it contradicts the dump.
 void CompleteFromError(const LogMessage& error, LogDump& dump) {
   if (!error.name.empty() && !dump.allocator.empty() && error.name != dump.allocator) return;
-  if (dump.request && !dump.request->Admits(error.size.value) &&
-      !dump.request->Admits(RoundRequest(error.size.value))) {
+  if (dump.request && !dump.request->CouldBe(error.size.value) &&
+      !dump.request->CouldBe(RoundRequest(error.size.value))) {
     return;
   }
   if (TimesDisagree(dump.last_prefix, error.prefix)) return;
@@ -81,18 +85,19 @@ void CompleteFromError(const LogMessage& error, LogDump& dump) {
   dump.request_from_error = true;
 }
 
-// Sorts messages into dumps, keeping apart those of processes and threads that wrote at once.
-class DumpSorter {
+// Groups messages into dumps. Processes and threads may write at once, so it follows each such writer separately, by
+// the tags in the lines' prefixes.
+class DumpGrouper {
  public:
-  explicit DumpSorter(bool use_marks) : use_marks_(use_marks) {}
+  explicit DumpGrouper(bool use_tags) : use_tags_(use_tags) {}
 
   void Add(LogMessage& message);
 
-  // False if nearly every line has a mark of its own, as with line numbers.
-  bool marks_name_writers() const { return messages_ < 16 || writers_.size() * 2 <= messages_; }
+  // False if most lines have a tag of their own. The tags are then something else, such as line numbers.
+  bool tags_identify_writers() const { return messages_ < 16 || writers_.size() * 2 <= messages_; }
   std::deque<LogDump>& dumps() { return dumps_; }
   // What the log shows of failures that have no dump, if anything.
-  std::optional<Record> Undumped() const;
+  std::optional<Record> RecordWithoutDump() const;
 
  private:
   struct Writer {
@@ -104,9 +109,10 @@ class DumpSorter {
   Writer& WriterOf(std::string_view rank, std::string_view thread) { return writers_[{ToAbsl(rank), ToAbsl(thread)}]; }
   void AddToDump(const LogMessage& message);
 
-  bool use_marks_;
+  bool use_tags_;
   std::deque<LogDump> dumps_;
-  // Under no thread is a process's latest dump, which its unprefixed lines belong to.
+  // By rank tag and thread id. The entry with an empty thread id holds the process's latest dump, which is where its
+  // lines with no thread id go.
   absl::flat_hash_map<std::pair<absl::string_view, absl::string_view>, Writer> writers_;
   LogDump* latest_ = nullptr;
   std::string_view latest_thread_;
@@ -117,8 +123,8 @@ class DumpSorter {
   std::optional<LogMessage> largest_soft_failure_, exception_, refusal_;
 };
 
-void DumpSorter::Add(LogMessage& message) {
-  if (!use_marks_) message.rank = message.thread = {};
+void DumpGrouper::Add(LogMessage& message) {
+  if (!use_tags_) message.rank = message.thread = {};
   ++messages_;
   if (message.kind == LogMessage::kSoftFailure) {
     const std::optional<int64_t> time = LoggedMicros(message.prefix);
@@ -145,31 +151,32 @@ void DumpSorter::Add(LogMessage& message) {
   }
 }
 
-void DumpSorter::AddToDump(const LogMessage& message) {
+void DumpGrouper::AddToDump(const LogMessage& message) {
   LogDump* dump = WriterOf(message.rank, message.thread).dump;
-  if (dump != nullptr && Repeats(*dump, message)) {
-    dump->doubled |= dump->messages == 1;
+  if (dump != nullptr && IsDuplicate(*dump, message)) {
+    dump->logged_twice |= dump->messages == 1;
     ++dump->repeats;
     return;
   }
-  // Some launchers mark only the first line of a message, and a progress bar can pass for a mark.
-  const bool unmarked = message.rank.empty() && (message.thread.empty() || message.thread == latest_thread_);
-  if (unmarked && message.kind != LogMessage::kHeader && latest_ != nullptr &&
+  // An untagged line may still continue the latest dump: some launchers tag only a message's first line, and a progress
+  // bar before a header can be mistaken for a tag.
+  const bool untagged = message.rank.empty() && (message.thread.empty() || message.thread == latest_thread_);
+  if (untagged && message.kind != LogMessage::kHeader && latest_ != nullptr &&
       (dump == nullptr || !Continues(*dump, message))) {
     dump = latest_;
-    if (Repeats(*dump, message)) return;
+    if (IsDuplicate(*dump, message)) return;
   }
   if (dump == nullptr || !Continues(*dump, message)) {
-    // A row of asterisks alone is more likely a rule than a map.
-    if (message.kind == LogMessage::kMap) return;
-    const bool parted = dump != nullptr && InOrder(*dump, message);
-    if (parted) dump->parted = true;
-    const bool interrupts = dump != nullptr && !parted && dump->last < LogMessage::kLimit;
+    // Outside a dump, a row of asterisks is more likely a separator than the pool's occupancy.
+    if (message.kind == LogMessage::kOccupancy) return;
+    const bool split_at_cut = dump != nullptr && InOrder(*dump, message);
+    if (split_at_cut) dump->split_at_cut = true;
+    const bool interleaved = dump != nullptr && !split_at_cut && dump->last < LogMessage::kLimit;
     dump = &dumps_.emplace_back();
     dump->offset = message.offset;
     dump->prefix = message.prefix;
     dump->rank = message.rank;
-    dump->interrupts = interrupts;
+    dump->interleaved = interleaved;
     dump->refusal = std::exchange(WriterOf(message.rank, {}).refusal, {});
   }
   dump->Add(message);
@@ -181,7 +188,7 @@ void DumpSorter::AddToDump(const LogMessage& message) {
   latest_thread_ = message.thread;
 }
 
-std::optional<Record> DumpSorter::Undumped() const {
+std::optional<Record> DumpGrouper::RecordWithoutDump() const {
   if (!exception_ && !largest_soft_failure_ && !refusal_) return std::nullopt;
   Record record;
   if (exception_) {
@@ -204,17 +211,17 @@ std::optional<Record> DumpSorter::Undumped() const {
   return record;
 }
 
-DumpSorter SortMessages(std::string_view text, bool use_marks) {
-  DumpSorter sorter(use_marks);
+DumpGrouper GroupMessages(std::string_view text, bool use_tags) {
+  DumpGrouper grouper(use_tags);
   LogScanner scanner(text);
   while (std::optional<LogMessage> message = scanner.Next()) {
-    sorter.Add(*message);
-    if (sorter.dumps().size() > kMaxRecords) break;
+    grouper.Add(*message);
+    if (grouper.dumps().size() > kMaxRecords) break;
   }
-  return sorter;
+  return grouper;
 }
 
-// Both use the same allocator, and build it under different paths.
+// TensorFlow and JAX print the same messages, but the source file in the logger's prefix has a different path in each.
 Framework FindFramework(std::string_view text, std::string_view prefix) {
   if (Contains(prefix, "external/")) {
     return Contains(prefix, "external/local_") ? Framework::kTensorFlow : Framework::kJax;
@@ -227,15 +234,15 @@ Framework FindFramework(std::string_view text, std::string_view prefix) {
 struct ScannedLog {
   std::unique_ptr<std::string> cleaned;  // Owns `text`, unless that is the input itself.
   std::string_view text;
-  DumpSorter sorter;
+  DumpGrouper grouper;
 };
 
 ScannedLog ScanLog(std::string_view text) {
   std::unique_ptr<std::string> cleaned = CleanPaste(text);
   if (cleaned != nullptr) text = *cleaned;
-  DumpSorter sorter = SortMessages(text, true);
-  if (!sorter.marks_name_writers()) sorter = SortMessages(text, false);
-  return {std::move(cleaned), text, std::move(sorter)};
+  DumpGrouper grouper = GroupMessages(text, true);
+  if (!grouper.tags_identify_writers()) grouper = GroupMessages(text, false);
+  return {std::move(cleaned), text, std::move(grouper)};
 }
 
 // With less than this, the lines may be another program's that happen to use the allocator's words.
@@ -244,48 +251,49 @@ bool IsCredible(const LogDump& dump) { return dump.request || dump.in_use || dum
 }  // namespace
 
 bool LooksLikeOomLog(Input& input) {
-  DumpSorter& sorter = input.Parsed<ScanLog>().sorter;
-  const std::deque<LogDump>& dumps = sorter.dumps();
+  DumpGrouper& grouper = input.Parsed<ScanLog>().grouper;
+  const std::deque<LogDump>& dumps = grouper.dumps();
   // The scan stops at the limit, so a log that is over it may have a credible dump further on.
-  return dumps.size() > kMaxRecords || std::any_of(dumps.begin(), dumps.end(), IsCredible) || sorter.Undumped();
+  return dumps.size() > kMaxRecords || std::any_of(dumps.begin(), dumps.end(), IsCredible) ||
+         grouper.RecordWithoutDump();
 }
 
 absl::StatusOr<Document> ReadOomLog(Input& input) {
-  auto& [cleaned, text, sorter] = input.Parsed<ScanLog>();
-  if (sorter.dumps().size() > kMaxRecords) return BadInput("the log has over the limit of ", kMaxRecords, " dumps");
+  auto& [cleaned, text, grouper] = input.Parsed<ScanLog>();
+  if (grouper.dumps().size() > kMaxRecords) return BadInput("the log has over the limit of ", kMaxRecords, " dumps");
 
   Document document = {Format::kOomLog};
-  std::string first_fault;
-  bool any_sound = false;
+  std::string first_error;
+  bool any_consistent = false;
   uint64_t line = 1;
   size_t counted = 0;
-  for (LogDump& dump : sorter.dumps()) {
+  for (LogDump& dump : grouper.dumps()) {
     if (!IsCredible(dump)) continue;
-    // If nothing else came twice, the first line's copy was a failure of its own.
-    if (dump.doubled && dump.repeats == 1 && dump.messages > 2 && dump.request && !dump.request_from_error) {
+    // If only the header came twice, the log was not written twice. The first header was then a separate failure.
+    if (dump.logged_twice && dump.repeats == 1 && dump.messages > 2 && dump.request && !dump.request_from_error) {
       document.records.push_back(HeaderRecord(dump));
       document.records.back().caveats.emplace_back("The body of the dump is missing.");
     }
     absl::StatusOr<Record> record = ToRecord(dump);
-    any_sound |= record.ok();
+    any_consistent |= record.ok();
     if (!record.ok()) {
       line += std::count(text.data() + counted, text.data() + dump.offset, '\n');
       counted = dump.offset;
-      const std::string fault =
+      const std::string error =
           absl::StrCat("the dump is inconsistent, or mixed with another: ", record.status().message());
-      if (first_fault.empty()) first_fault = absl::StrCat("line ", line, ": ", fault);
+      if (first_error.empty()) first_error = absl::StrCat("line ", line, ": ", error);
       record = HeaderRecord(dump);
-      record->caveats.push_back(absl::StrCat("From line ", line, ", ", fault, "."));
+      record->caveats.push_back(absl::StrCat("From line ", line, ", ", error, "."));
     }
     document.records.push_back(*std::move(record));
   }
-  if (!any_sound && !first_fault.empty()) return BadInput(first_fault);
+  if (!any_consistent && !first_error.empty()) return BadInput(first_error);
   if (document.records.empty()) {
-    std::optional<Record> record = sorter.Undumped();
+    std::optional<Record> record = grouper.RecordWithoutDump();
     if (!record) return BadInput("the text has no out-of-memory message");
     document.records.push_back(*std::move(record));
   }
-  document.framework = FindFramework(text, sorter.dumps().empty() ? "" : sorter.dumps().front().prefix);
+  document.framework = FindFramework(text, grouper.dumps().empty() ? "" : grouper.dumps().front().prefix);
   return document;
 }
 

@@ -15,14 +15,14 @@ namespace {
 
 using Id = ValueTree::Id;
 
-class PerfettoWalker {
+class PerfettoReader {
  public:
-  explicit PerfettoWalker(const ValueTree& tree) : tree_(tree) {}
+  explicit PerfettoReader(const ValueTree& tree) : tree_(tree) {}
 
-  absl::StatusOr<Record> Walk() && {
+  absl::StatusOr<Record> Read() && {
     const Id header = Find(tree_.root, kPerfettoHeaderKey);
     const Id events = Find(tree_.root, "traceEvents");
-    if (header == ValueTree::kNothing || tree_.kind(events) != ValueTree::Kind::kList) {
+    if (header == ValueTree::kNull || tree_.kind(events) != ValueTree::Kind::kList) {
       return BadInput("of Chrome's and Perfetto's traces, bfc reads only those that `bfc convert` wrote");
     }
     if (Find(header, "thinned") == ValueTree::kTrue) {
@@ -51,26 +51,28 @@ class PerfettoWalker {
  private:
   Id Find(Id dict, std::string_view key) const { return tree_.Find(dict, key); }
 
-  // A value of another kind is an error, since a tool that rounds large numbers would otherwise lose them in silence.
+  // Empty if the key is absent. A value that is not a whole number is an error: some tools round or quote large
+  // numbers, and treating those as absent would give a wrong history with no warning.
   absl::StatusOr<std::optional<uint64_t>> Number(Id dict, std::string_view key) const {
     const Id value = Find(dict, key);
-    if (value == ValueTree::kNothing) return std::nullopt;
+    if (value == ValueTree::kNull) return std::nullopt;
     if (tree_.kind(value) == ValueTree::Kind::kInteger) return tree_.integer(value);
     return BadInput(ToAbsl(key), " is not a whole number in plain digits");
   }
 
+  // The phase "b" begins a block's slice, "e" ends it, and the instant event "i" is a failure.
   absl::Status Add(Id event) {
     const std::string_view phase = tree_.string(Find(event, "ph"));
     if (phase != "b" && phase != "e" && phase != "i") return absl::OkStatus();
     const Id args = Find(event, "args");
-    const bool ends = phase == "e";
-    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> stream, Number(args, ends ? "free_stream" : "stream"));
-    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> step, Number(args, ends ? "free_step" : "step"));
-    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> time, Number(args, ends ? "free_time_ns" : "time_ns"));
+    const bool is_free = phase == "e";
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> stream, Number(args, is_free ? "free_stream" : "stream"));
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> step, Number(args, is_free ? "free_step" : "step"));
+    BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> time, Number(args, is_free ? "free_time_ns" : "time_ns"));
     BFC_ASSIGN_OR_RETURN(const std::optional<uint64_t> id, Number(event, "id"));
     if (!id && phase != "i") return BadInput("id is missing");
     if (time) builder_.SetTime(static_cast<int64_t>(std::min<uint64_t>(*time, INT64_MAX)));
-    if (ends) {
+    if (is_free) {
       const auto block = live_.extract(*id);
       if (!block) return BadInput("it ends block ", *id, ", which is not live");
       builder_.Free(block.mapped(), stream, step.value_or(0));
@@ -102,7 +104,7 @@ class PerfettoWalker {
 bool LooksLikePerfettoTrace(Input& input) {
   if (!StartsLikeJson(input)) return false;
   const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
-  return tree.ok() ? tree->Find(tree->root, "traceEvents") != ValueTree::kNothing
+  return tree.ok() ? tree->Find(tree->root, "traceEvents") != ValueTree::kNull
                    : Contains(input.content(), "\"traceEvents\"");
 }
 
@@ -110,7 +112,7 @@ absl::StatusOr<Document> ReadPerfettoTrace(Input& input) {
   const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
   if (!tree.ok()) return tree.status();
   Document document = {Format::kPerfetto};
-  BFC_ASSIGN_OR_RETURN(document.records.emplace_back(), PerfettoWalker(*tree).Walk());
+  BFC_ASSIGN_OR_RETURN(document.records.emplace_back(), PerfettoReader(*tree).Read());
   return document;
 }
 

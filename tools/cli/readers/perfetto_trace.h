@@ -1,4 +1,7 @@
-// Reads back the Perfetto trace that `bfc convert` writes. Other programs' traces have no agreed form for memory.
+// Reads back the Perfetto trace that `bfc convert` writes. Other programs' traces are recognized and refused, since
+// they have no agreed form for memory.
+//
+// The document has one record, with a history and no map. The functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_PERFETTO_TRACE_H_
 #define BFC_TOOLS_CLI_READERS_PERFETTO_TRACE_H_
 

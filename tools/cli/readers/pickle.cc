@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/text.h"
 #include "tools/cli/readers/errors.h"
 #include "tools/cli/readers/limits.h"
@@ -79,22 +80,24 @@ constexpr uint8_t kHighestProtocol = 5;
 constexpr Id kUnset = UINT32_MAX;
 
 uint64_t LittleEndian(std::string_view bytes) {
+  ABSL_ASSERT(bytes.size() <= sizeof(uint64_t));
   uint64_t value = 0;
   for (size_t i = bytes.size(); i-- > 0;) value = value << 8 | static_cast<uint8_t>(bytes[i]);
   return value;
 }
 
-// The first fault is kept and later steps do nothing harmful, so that each opcode reads as one line.
-class Machine {
+// Pickle's stack machine, with only the opcodes that make data. After an error every helper still returns a harmless
+// value, and only the first error is kept. An opcode therefore needs no checks between its steps.
+class Unpickler {
  public:
-  explicit Machine(std::string_view bytes) : bytes_(bytes) {}
+  explicit Unpickler(std::string_view bytes) : bytes_(bytes) {}
 
   absl::StatusOr<ValueTree> Run() &&;
 
  private:
-  void Step(uint8_t opcode);
+  void Execute(uint8_t opcode);
   void Fail(std::string cause) {
-    if (fault_.empty()) fault_ = std::move(cause);
+    if (error_.empty()) error_ = std::move(cause);
   }
   void RefuseObject(const std::string& what) {
     Fail("the pickle " + what + "; a snapshot is plain data, and bfc imports and runs nothing");
@@ -106,12 +109,12 @@ class Machine {
   std::string_view TakeLine();
 
   void PushSigned(std::string_view bytes);
-  // Where the top `count` values start, or those above the last mark, which is removed.
+  // Both return an index into the stack: where the top `count` values start, or where those above the last mark do.
   size_t Top(size_t count);
   size_t PopMark();
   Id Peek() {
     const size_t top = Top(1);
-    return top < stack_.size() ? stack_[top] : ValueTree::kNothing;
+    return top < stack_.size() ? stack_[top] : ValueTree::kNull;
   }
   // Moves the values from `first` on into the container below them, or into a new one.
   void Extend(Kind kind, size_t first);
@@ -121,7 +124,7 @@ class Machine {
 
   std::string_view bytes_;
   size_t position_ = 0;
-  std::string fault_;
+  std::string error_;
   ValueTree tree_;
   std::vector<Id> stack_;
   std::vector<size_t> marks_;
@@ -129,7 +132,7 @@ class Machine {
   uint64_t memo_entries_ = 0;
 };
 
-std::string_view Machine::Take(uint64_t count) {
+std::string_view Unpickler::Take(uint64_t count) {
   if (count > bytes_.size() - position_) {
     Fail("the pickle is truncated");
     return {};
@@ -138,28 +141,28 @@ std::string_view Machine::Take(uint64_t count) {
   return bytes_.substr(position_ - count, count);
 }
 
-std::string_view Machine::TakeLine() {
+std::string_view Unpickler::TakeLine() {
   const std::string_view line = Take(bytes_.substr(position_).find('\n'));
   Take(1);
   return line;
 }
 
-void Machine::PushSigned(std::string_view bytes) {
+void Unpickler::PushSigned(std::string_view bytes) {
   const bool negative = !bytes.empty() && (bytes.back() & 0x80) != 0;
   // From 2^63, a ninth byte holds the sign.
   if (bytes.size() == 9 && bytes.back() == 0) bytes.remove_suffix(1);
-  if (bytes.size() > 8) return stack_.push_back(ValueTree::kNothing);
+  if (bytes.size() > 8) return stack_.push_back(ValueTree::kNull);
   const uint64_t sign = negative && bytes.size() < 8 ? UINT64_MAX << (8 * bytes.size()) : 0;
   stack_.push_back(tree_.AddInteger(LittleEndian(bytes) | sign, negative));
 }
 
-size_t Machine::Top(size_t count) {
+size_t Unpickler::Top(size_t count) {
   if (stack_.size() - (marks_.empty() ? 0 : marks_.back()) >= count) return stack_.size() - count;
   Fail("the pickle is corrupt: its stack is empty");
   return stack_.size();
 }
 
-size_t Machine::PopMark() {
+size_t Unpickler::PopMark() {
   if (marks_.empty()) {
     Fail("the pickle is corrupt: it closes a container that is not open");
     return stack_.size();
@@ -169,10 +172,11 @@ size_t Machine::PopMark() {
   return first;
 }
 
-void Machine::Extend(Kind kind, size_t first) {
+void Unpickler::Extend(Kind kind, size_t first) {
+  ABSL_ASSERT(first <= stack_.size());
   const size_t count = stack_.size() - first;
   Top(count + 1);
-  if (!fault_.empty()) return;
+  if (!error_.empty()) return;
   if (tree_.kind(stack_[first - 1]) != kind || (kind == Kind::kDict && count % 2 != 0)) {
     return Fail("the pickle is corrupt: its items do not fit their container");
   }
@@ -180,24 +184,25 @@ void Machine::Extend(Kind kind, size_t first) {
   stack_.resize(first);
 }
 
-void Machine::Collect(Kind kind, size_t first) {
+void Unpickler::Collect(Kind kind, size_t first) {
   stack_.insert(stack_.begin() + static_cast<ptrdiff_t>(first), tree_.AddContainer(kind));
   Extend(kind, first + 1);
 }
 
-void Machine::Put(uint64_t index) {
-  // Writers number entries as they go, so this refuses only an index chosen to swell the table.
+void Unpickler::Put(uint64_t index) {
+  // Real picklers number the entries in order, so an index far past the bytes read so far could only serve to make the
+  // memo huge.
   if (index > position_ + UINT8_MAX) return Fail("the pickle is corrupt: a memo index is out of range");
   if (index >= memo_.size()) memo_.resize(index + 1, kUnset);
   if (std::exchange(memo_[index], Peek()) == kUnset) ++memo_entries_;
 }
 
-void Machine::Get(uint64_t index) {
+void Unpickler::Get(uint64_t index) {
   if (index >= memo_.size() || memo_[index] == kUnset) return Fail("the pickle is corrupt: a memo entry is missing");
   stack_.push_back(memo_[index]);
 }
 
-void Machine::Step(uint8_t opcode) {
+void Unpickler::Execute(uint8_t opcode) {
   switch (opcode) {
     case kProto:
       if (TakeNumber(1) > kHighestProtocol) Fail("the pickle's protocol is newer than 5");
@@ -220,7 +225,7 @@ void Machine::Step(uint8_t opcode) {
       [[fallthrough]];
     case kNone:
     case kNewFalse:
-      return stack_.push_back(ValueTree::kNothing);
+      return stack_.push_back(ValueTree::kNull);
     case kNewTrue:
       return stack_.push_back(ValueTree::kTrue);
     case kBinInt1:
@@ -286,7 +291,7 @@ void Machine::Step(uint8_t opcode) {
     }
     case kStackGlobal: {
       const size_t first = Top(2);
-      if (!fault_.empty()) return;
+      if (!error_.empty()) return;
       return RefuseObject("refers to the global " + Quoted(absl::StrCat(ToAbsl(tree_.string(stack_[first])), ".",
                                                                         ToAbsl(tree_.string(stack_[first + 1])))));
     }
@@ -307,19 +312,19 @@ void Machine::Step(uint8_t opcode) {
   }
 }
 
-absl::StatusOr<ValueTree> Machine::Run() && {
+absl::StatusOr<ValueTree> Unpickler::Run() && {
   size_t start = 0;
-  while (fault_.empty()) {
+  while (error_.empty()) {
     start = position_;
     const auto opcode = static_cast<uint8_t>(TakeNumber(1));
     if (opcode == kStop) {
       tree_.root = Peek();
-      if (fault_.empty()) return std::move(tree_);
+      if (error_.empty()) return std::move(tree_);
     }
-    Step(opcode);
+    Execute(opcode);
     if (tree_.size() + stack_.size() > kMaxValues) Fail(absl::StrCat("the values are over the limit of ", kMaxValues));
   }
-  return BadInput("byte ", start, ": ", fault_);
+  return BadInput("byte ", start, ": ", error_);
 }
 
 }  // namespace
@@ -329,6 +334,6 @@ bool LooksLikePickle(Input& input) {
   return bytes.size() >= 2 && static_cast<uint8_t>(bytes[0]) == kProto && bytes[1] >= 2 && bytes[1] < ' ';
 }
 
-absl::StatusOr<ValueTree> ParsePickle(std::string_view bytes) { return Machine(bytes).Run(); }
+absl::StatusOr<ValueTree> ParsePickle(std::string_view bytes) { return Unpickler(bytes).Run(); }
 
 }  // namespace bfc

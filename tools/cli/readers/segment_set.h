@@ -1,4 +1,7 @@
-// SegmentSet: the address ranges that a pool holds, as its history is run forwards or backwards. Not thread-safe.
+// SegmentSet: the address ranges that a pool holds, as its history is run forwards or backwards.
+//
+// Applying or undoing a change first removes whatever overlaps its range, so a history with gaps cannot count an
+// address twice. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_SEGMENT_SET_H_
 #define BFC_TOOLS_CLI_READERS_SEGMENT_SET_H_
 
@@ -19,7 +22,7 @@ struct Segment {
 
 class SegmentSet {
  public:
-  // It must not overlap what is there.
+  // The segment must not overlap one that is already in the set.
   void Add(const Segment& segment) {
     if (segment.range.bytes == 0) return;
     by_address_.emplace(segment.range.address, segment);

@@ -1,5 +1,7 @@
-// Apostrophes that keep a CSV field as it is, where a spreadsheet would take it for a formula or a number, or a reader
-// would trim it. UnguardText(GuardText(text)) is always `text`.
+// Escapes a CSV field with apostrophes, where a spreadsheet would take it for a formula or a number, or a CSV reader
+// would trim its white space. Such an apostrophe is called a guard.
+//
+// UnguardText(GuardText(text)) is always `text`. The functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_SPREADSHEET_TEXT_H_
 #define BFC_TOOLS_CLI_READERS_SPREADSHEET_TEXT_H_
 
@@ -10,7 +12,8 @@
 
 namespace bfc {
 
-// Both look past apostrophes, so that text which only seems guarded gets a guard of its own.
+// Both checks skip apostrophes. Text such as '=1, which looks guarded already, thus gets another guard, and keeps its
+// own apostrophe when one is removed.
 inline bool NeedsOpeningGuard(std::string_view text) {
   const size_t first = text.find_first_not_of('\'');
   return first != std::string_view::npos && (absl::ascii_isspace(text[first]) || absl::ascii_isdigit(text[first]) ||

@@ -4,8 +4,10 @@
 #include <map>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
+#include "tools/cli/readers/chunk_list.h"
 #include "tools/cli/readers/limits.h"
 
 namespace bfc {
@@ -18,81 +20,83 @@ constexpr uint64_t kBlockUnit = 512;
 constexpr uint64_t kSmallBytes = kMiB;
 
 // One block from allocation to free. Times are indexes of entries.
-struct Life {
-  static constexpr int64_t kBefore = -1;
+struct Lifetime {
+  static constexpr int64_t kBeforeHistory = -1;
   static constexpr int64_t kNever = INT64_MAX;
 
-  MapChunk chunk;  // Its size is exact only if `survives`.
+  MapChunk chunk;  // Its size is exact only if `held_at_end`.
   uint64_t stream = 0;
-  int64_t allocated = kBefore;
+  int64_t allocated = kBeforeHistory;
   int64_t free_requested = kNever;
   int64_t freed = kNever;
-  bool survives = false;
+  bool held_at_end = false;
 };
 
-struct Lives {
-  std::vector<Life> all;
+struct Lifetimes {
+  std::vector<Lifetime> all;
   // Blocks on which the history and the final state disagree, as when recording was paused.
-  uint64_t gaps = 0;
+  uint64_t mismatches = 0;
 };
 
-// Pairs the entries with each other and with the final blocks. What is freed, or there at the end, without having been
-// allocated is what undoing every entry would leave: the starting state.
-Lives FindLives(const TorchDevice& device) {
-  Lives lives;
+// Pairs each allocation with its free, or with its block in the final state. A block that is freed, or is there at the
+// end, without an allocation in the history was live before recording began.
+Lifetimes FindLifetimes(const TorchDevice& device) {
+  Lifetimes lifetimes;
   absl::flat_hash_map<uint64_t, size_t> latest;
   for (int64_t time = 0; time < std::ssize(device.entries); ++time) {
     const Entry& entry = device.entries[time];
     if (entry.action > Entry::kFreeCompleted) continue;
     const auto [slot, first_seen] = latest.try_emplace(entry.address);
-    if (entry.action == Entry::kAlloc && !first_seen && lives.all[slot->second].freed == Life::kNever) {
-      Life& old = lives.all[slot->second];
-      if (old.free_requested == Life::kNever) ++lives.gaps;
+    if (entry.action == Entry::kAlloc && !first_seen && lifetimes.all[slot->second].freed == Lifetime::kNever) {
+      Lifetime& old = lifetimes.all[slot->second];
+      if (old.free_requested == Lifetime::kNever) ++lifetimes.mismatches;
       old.freed = std::min(old.free_requested, time);
     }
     if (entry.action == Entry::kAlloc || first_seen) {
-      slot->second = lives.all.size();
-      lives.all.push_back({{.address = entry.address,
-                            .size = AlignUp(std::max<uint64_t>(entry.size, 1), kBlockUnit),
-                            .requested_size = entry.size,
-                            .state = ChunkState::kLive},
-                           entry.stream});
+      slot->second = lifetimes.all.size();
+      lifetimes.all.push_back({{.address = entry.address,
+                                .size = AlignUp(std::max<uint64_t>(entry.size, 1), kBlockUnit),
+                                .requested_size = entry.size,
+                                .state = ChunkState::kLive},
+                               entry.stream});
     }
-    Life& life = lives.all[slot->second];
+    Lifetime& lifetime = lifetimes.all[slot->second];
     if (entry.action == Entry::kAlloc) {
-      life.allocated = time;
-      life.chunk.owner = entry.owner;
-      life.chunk.step = entry.step;
-    } else if (life.freed == Life::kNever) {
-      (entry.action == Entry::kFreeRequested ? life.free_requested : life.freed) = time;
+      lifetime.allocated = time;
+      lifetime.chunk.owner = entry.owner;
+      lifetime.chunk.step = entry.step;
+    } else if (lifetime.freed == Lifetime::kNever) {
+      (entry.action == Entry::kFreeRequested ? lifetime.free_requested : lifetime.freed) = time;
     } else if (entry.action == Entry::kFreeCompleted) {
-      ++lives.gaps;
+      ++lifetimes.mismatches;
     }
   }
 
   auto segment = device.segments.begin();
   for (const MapChunk& block : device.blocks) {
+    // The blocks tile the segments, and both are sorted, so this stops at the segment that holds the block.
+    ABSL_ASSERT(!device.segments.empty() && block.end() <= device.segments.back().range.end());
     while (segment->range.end() <= block.address) ++segment;
     if (block.state == ChunkState::kFree) continue;
     const auto slot = latest.find(block.address);
     if (slot == latest.end()) {
-      lives.all.push_back({.chunk = block, .stream = segment->stream, .survives = true});
-      if (block.state == ChunkState::kPending) lives.all.back().free_requested = Life::kBefore;
-    } else if (Life& life = lives.all[slot->second];
-               life.freed == Life::kNever && life.chunk.requested_size <= block.size) {
-      life.survives = true;
-      life.chunk.size = block.size;
-      if (block.owner != 0) life.chunk.owner = block.owner;
+      lifetimes.all.push_back({.chunk = block, .stream = segment->stream, .held_at_end = true});
+      if (block.state == ChunkState::kPending) lifetimes.all.back().free_requested = Lifetime::kBeforeHistory;
+    } else if (Lifetime& lifetime = lifetimes.all[slot->second];
+               lifetime.freed == Lifetime::kNever && lifetime.chunk.requested_size <= block.size) {
+      lifetime.held_at_end = true;
+      lifetime.chunk.size = block.size;
+      if (block.owner != 0) lifetime.chunk.owner = block.owner;
     } else {
-      ++lives.gaps;
+      ++lifetimes.mismatches;
     }
   }
-  for (Life& life : lives.all) {
-    if (life.survives || life.freed != Life::kNever) continue;
-    if (life.free_requested == Life::kNever) ++lives.gaps;
-    life.freed = life.free_requested;
+  for (Lifetime& lifetime : lifetimes.all) {
+    if (lifetime.held_at_end || lifetime.freed != Lifetime::kNever) continue;
+    if (lifetime.free_requested == Lifetime::kNever) ++lifetimes.mismatches;
+    lifetime.freed = lifetime.free_requested;
   }
-  return lives;
+  return lifetimes;
 }
 
 std::optional<PoolChange> ToPoolChange(const Entry& entry) {
@@ -103,26 +107,29 @@ std::optional<PoolChange> ToPoolChange(const Entry& entry) {
                     .paged = entry.action == Entry::kMap || entry.action == Entry::kUnmap};
 }
 
-// Also gives each life its action count, and the header its counts and peak up to entry `until`.
-absl::StatusOr<EventTrace> BuildTrace(const TorchDevice& device, std::vector<Life>& lives, int64_t until,
+// Besides building the trace, this sets each lifetime's action count, and the header's action count and peak as of
+// entry `until`.
+absl::StatusOr<EventTrace> BuildTrace(const TorchDevice& device, std::vector<Lifetime>& lifetimes, int64_t until,
                                       MapHeader& header) {
   TraceBuilder builder;
   builder.owners() = device.owners;
-  std::vector<TraceBuilder::Block> blocks(lives.size());
-  // By entry. One entry can end a life and start the next.
+  std::vector<TraceBuilder::Block> blocks(lifetimes.size());
+  // For each entry, the lifetime that it starts and the one that it ends. An allocation does both if the free before it
+  // was not recorded.
   std::vector<size_t> starts(device.entries.size(), SIZE_MAX), ends = starts;
   uint64_t events = 0;
   uint64_t in_use = 0;
-  for (size_t i = 0; i < lives.size(); ++i) {
-    const Life& life = lives[i];
-    if (life.freed != Life::kNever) ends[life.freed] = i;
-    if (life.allocated != Life::kBefore) {
-      starts[life.allocated] = i;
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    const Lifetime& lifetime = lifetimes[i];
+    if (lifetime.freed != Lifetime::kNever) ends[lifetime.freed] = i;
+    if (lifetime.allocated != Lifetime::kBeforeHistory) {
+      starts[lifetime.allocated] = i;
       continue;
     }
-    BFC_ASSIGN_OR_RETURN(blocks[i], builder.AllocateInitial(life.chunk.requested_size, life.chunk.owner, life.stream));
-    builder.SetAddress(blocks[i], life.chunk.address);
-    in_use += life.chunk.size;
+    BFC_ASSIGN_OR_RETURN(blocks[i],
+                         builder.AllocateInitial(lifetime.chunk.requested_size, lifetime.chunk.owner, lifetime.stream));
+    builder.SetAddress(blocks[i], lifetime.chunk.address);
+    in_use += lifetime.chunk.size;
     ++events;
   }
   header.action_count = events;
@@ -133,12 +140,12 @@ absl::StatusOr<EventTrace> BuildTrace(const TorchDevice& device, std::vector<Lif
     if (entry.action == Entry::kOom) builder.Fail(entry.size, entry.owner, entry.stream, entry.step);
     if (const std::optional<PoolChange> change = ToPoolChange(entry)) builder.ChangePool(*change);
     if (const size_t i = ends[time]; i != SIZE_MAX) {
-      builder.Free(blocks[i], entry.action == Entry::kAlloc ? lives[i].stream : entry.stream, entry.step);
-      in_use -= lives[i].chunk.size;
+      builder.Free(blocks[i], entry.action == Entry::kAlloc ? lifetimes[i].stream : entry.stream, entry.step);
+      in_use -= lifetimes[i].chunk.size;
       ++events;
     }
     if (const size_t i = starts[time]; i != SIZE_MAX) {
-      MapChunk& chunk = lives[i].chunk;
+      MapChunk& chunk = lifetimes[i].chunk;
       BFC_ASSIGN_OR_RETURN(blocks[i], builder.Allocate(chunk.requested_size, chunk.owner, entry.stream, entry.step));
       builder.SetAddress(blocks[i], chunk.address);
       if (entry.already_live) builder.MarkAlreadyLive();
@@ -153,72 +160,76 @@ absl::StatusOr<EventTrace> BuildTrace(const TorchDevice& device, std::vector<Lif
 }
 
 // The blocks held just before entry `time`, in address order.
-std::vector<Life> LivesAt(const std::vector<Life>& lives, int64_t time) {
-  std::vector<Life> held;
-  for (const Life& life : lives) {
-    if (life.allocated >= time || life.freed < time) continue;
-    held.push_back(life);
-    if (life.free_requested < time) {
+std::vector<Lifetime> BlocksHeldAt(const std::vector<Lifetime>& lifetimes, int64_t time) {
+  std::vector<Lifetime> held;
+  for (const Lifetime& lifetime : lifetimes) {
+    if (lifetime.allocated >= time || lifetime.freed < time) continue;
+    held.push_back(lifetime);
+    if (lifetime.free_requested < time) {
       held.back().chunk.state = ChunkState::kPending;
       held.back().chunk.requested_size = 0;
     }
   }
-  std::sort(held.begin(), held.end(), [](const Life& a, const Life& b) { return a.chunk.address < b.chunk.address; });
+  std::sort(held.begin(), held.end(),
+            [](const Lifetime& a, const Lifetime& b) { return a.chunk.address < b.chunk.address; });
   return held;
 }
 
 // Lays the blocks out in the segments with free chunks between them, or fails if they do not fit.
-std::optional<std::vector<MapChunk>> Tile(const std::vector<Segment>& segments, const std::vector<Life>& held) {
+std::optional<std::vector<MapChunk>> Tile(const std::vector<Segment>& segments, const std::vector<Lifetime>& held) {
   std::vector<MapChunk> chunks;
-  auto life = held.begin();
+  auto lifetime = held.begin();
   for (const Segment& segment : segments) {
     uint64_t address = segment.range.address;
     const uint64_t end = segment.range.end();
-    for (; life != held.end() && life->chunk.address < end; ++life) {
-      MapChunk chunk = life->chunk;
+    for (; lifetime != held.end() && lifetime->chunk.address < end; ++lifetime) {
+      MapChunk chunk = lifetime->chunk;
       if (chunk.address < address) return std::nullopt;
       if (chunk.address > address) chunks.push_back({address, chunk.address - address});
-      const uint64_t room = (life + 1 == held.end() ? end : std::min(end, life[1].chunk.address)) - chunk.address;
+      const uint64_t room =
+          (lifetime + 1 == held.end() ? end : std::min(end, lifetime[1].chunk.address)) - chunk.address;
       if (room == 0 || room < chunk.requested_size) return std::nullopt;
-      const bool kept_rest =
-          !life->survives && !segment.expandable && chunk.size > kSmallBytes && Excess(room, chunk.size) <= kSmallBytes;
-      chunk.size = kept_rest ? room : std::min(chunk.size, room);
+      // The history has only requested sizes. PyTorch leaves a small remainder on a large block, so do the same.
+      const bool kept_remainder = !lifetime->held_at_end && !segment.expandable && chunk.size > kSmallBytes &&
+                                  Excess(room, chunk.size) <= kSmallBytes;
+      chunk.size = kept_remainder ? room : std::min(chunk.size, room);
       chunks.push_back(chunk);
       address = chunk.end();
     }
     if (address < end) chunks.push_back({address, end - address});
   }
-  if (life != held.end()) return std::nullopt;
+  if (lifetime != held.end()) return std::nullopt;
   return chunks;
 }
 
-void MapAtEnd(TorchDevice& device, const std::vector<Life>& lives, Record& record) {
+void MapAtEnd(TorchDevice& device, const std::vector<Lifetime>& lifetimes, Record& record) {
   record.has_chunks = true;
   std::vector<MapChunk>& chunks = record.map.chunks = std::move(device.blocks);
   for (const Segment& segment : device.segments) record.map.regions.push_back(segment.range);
-  for (const Life& life : lives) {
-    if (!life.survives) continue;
-    MapChunk& chunk = *std::partition_point(chunks.begin(), chunks.end(),
-                                            [&](const MapChunk& other) { return other.address < life.chunk.address; });
-    chunk.action_count = life.chunk.action_count;
-    chunk.step = life.chunk.step;
-    chunk.owner = life.chunk.owner;
+  for (const Lifetime& lifetime : lifetimes) {
+    if (!lifetime.held_at_end) continue;
+    MapChunk& chunk = *std::partition_point(
+        chunks.begin(), chunks.end(), [&](const MapChunk& other) { return other.address < lifetime.chunk.address; });
+    chunk.action_count = lifetime.chunk.action_count;
+    chunk.step = lifetime.chunk.step;
+    chunk.owner = lifetime.chunk.owner;
   }
   for (MapChunk& chunk : chunks) {
     if (chunk.state != ChunkState::kLive) chunk.requested_size = 0;
   }
 }
 
-void MapAtFailure(const TorchDevice& device, const Lives& lives, int64_t time, const SegmentSet& reserved,
+void MapAtFailure(const TorchDevice& device, const Lifetimes& lifetimes, int64_t time, const SegmentSet& reserved,
                   Record& record) {
   const Entry& entry = device.entries[time];
+  ABSL_ASSERT(entry.action == Entry::kOom);
   MemoryMap& map = record.map;
   map.failure = FailedRequest{.requested_bytes = entry.size,
                               .rounded_bytes = AlignUp(entry.size, kBlockUnit),
                               .owner = map.owners[entry.owner],
                               .step = entry.step};
   const std::vector<Segment> segments = reserved.Segments();
-  const std::vector<Life> held = LivesAt(lives.all, time);
+  const std::vector<Lifetime> held = BlocksHeldAt(lifetimes.all, time);
   std::optional<std::vector<MapChunk>> chunks = Tile(segments, held);
   if (!chunks) {
     record.caveats.emplace_back("The history does not lead to the final state, so the map at the failure is lost.");
@@ -227,7 +238,7 @@ void MapAtFailure(const TorchDevice& device, const Lives& lives, int64_t time, c
   record.has_chunks = true;
   map.chunks = *std::move(chunks);
   for (const Segment& segment : segments) map.regions.push_back(segment.range);
-  if (std::any_of(held.begin(), held.end(), [](const Life& life) { return !life.survives; })) {
+  if (std::any_of(held.begin(), held.end(), [](const Lifetime& lifetime) { return !lifetime.held_at_end; })) {
     record.caveats.emplace_back("The map is rebuilt from the history, so padding on blocks freed since is estimated.");
   }
   if (SumUsage(map).largest_free_bytes >= map.failure->rounded_bytes) {
@@ -268,9 +279,9 @@ absl::StatusOr<Record> ToRecord(TorchDevice device) {
   std::sort(device.segments.begin(), device.segments.end(),
             [](const Segment& a, const Segment& b) { return a.range.address < b.range.address; });
   const int64_t end = std::ssize(device.entries);
-  int64_t moment = end;
+  int64_t map_time = end;
   for (int64_t time = 0; time < end; ++time) {
-    if (device.entries[time].action == Entry::kOom) moment = time;
+    if (device.entries[time].action == Entry::kOom) map_time = time;
   }
 
   Record record;
@@ -281,27 +292,27 @@ absl::StatusOr<Record> ToRecord(TorchDevice device) {
   const bool expandable = std::any_of(device.segments.begin(), device.segments.end(),
                                       [](const Segment& segment) { return segment.expandable; });
   map.growth = expandable ? "paged" : "regions";
-  Lives lives = FindLives(device);
-  BFC_ASSIGN_OR_RETURN(record.trace, BuildTrace(device, lives.all, moment, map));
+  Lifetimes lifetimes = FindLifetimes(device);
+  BFC_ASSIGN_OR_RETURN(record.trace, BuildTrace(device, lifetimes.all, map_time, map));
 
   SegmentSet reserved;
   for (const Segment& segment : device.segments) reserved.Add(segment);
-  map.peak_pool_bytes = moment == end ? reserved.bytes() : 0;
+  map.peak_pool_bytes = map_time == end ? reserved.bytes() : 0;
   for (int64_t time = end; time-- > 0;) {
     if (const std::optional<PoolChange> change = ToPoolChange(device.entries[time])) reserved.Undo(*change);
     if (reserved.bytes() > kMaxMemoryBytes) return BadInput("its segments are over the limit of 1 EiB");
-    if (time == moment) MapAtFailure(device, lives, moment, reserved, record);
-    if (time <= moment) map.peak_pool_bytes = std::max(map.peak_pool_bytes, reserved.bytes());
+    if (time == map_time) MapAtFailure(device, lifetimes, map_time, reserved, record);
+    if (time <= map_time) map.peak_pool_bytes = std::max(map.peak_pool_bytes, reserved.bytes());
   }
   std::vector<PoolChange> at_start;
   for (const Segment& segment : reserved.Segments()) {
     at_start.push_back({.range = segment.range, .stream = segment.stream, .paged = segment.expandable});
   }
   record.trace->pool_changes.insert(record.trace->pool_changes.begin(), at_start.begin(), at_start.end());
-  if (moment == end) {
-    MapAtEnd(device, lives.all, record);
+  if (map_time == end) {
+    MapAtEnd(device, lifetimes.all, record);
   } else {
-    DescribeLaterEntries(device, moment, record);
+    DescribeLaterEntries(device, map_time, record);
   }
   map.peak_bytes_in_use = std::max(map.peak_bytes_in_use, SumUsage(map).bytes_in_use);
 
@@ -310,9 +321,9 @@ absl::StatusOr<Record> ToRecord(TorchDevice device) {
         "The snapshot has no history, so it cannot show a failure. torch.cuda.memory._record_memory_history() "
         "records one.");
   }
-  if (lives.gaps != 0) {
-    record.caveats.push_back(absl::StrCat("The history and the final state disagree on ", Counted(lives.gaps, "block"),
-                                          ". Recording may have been paused."));
+  if (lifetimes.mismatches != 0) {
+    record.caveats.push_back(absl::StrCat("The history and the final state disagree on ",
+                                          Counted(lifetimes.mismatches, "block"), ". Recording may have been paused."));
   }
   return record;
 }

@@ -1,4 +1,9 @@
-// TorchDevice: one device of a PyTorch snapshot, the same whichever version wrote it, and its record.
+// TorchDevice: one device of a PyTorch snapshot, in one form whichever version wrote it, and its conversion to a
+// record.
+//
+// A snapshot has the final state and the history that led to it. An earlier state, such as that at a failure, is
+// rebuilt by undoing the history. No range in a TorchDevice runs past the last address or is over kMaxMemoryBytes. It
+// is plain data, and the functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_TORCH_DEVICE_H_
 #define BFC_TOOLS_CLI_READERS_TORCH_DEVICE_H_
 
@@ -14,7 +19,6 @@
 
 namespace bfc {
 
-// No range here runs past the last address, and none is over kMaxMemoryBytes.
 struct TorchDevice {
   struct Entry {
     enum Action : uint8_t { kAlloc, kFreeRequested, kFreeCompleted, kSegmentAlloc, kSegmentFree, kMap, kUnmap, kOom };
@@ -34,7 +38,7 @@ struct TorchDevice {
   // The state when the snapshot was taken. The blocks tile the segments.
   std::vector<Segment> segments;
   std::vector<MapChunk> blocks;
-  // What led up to it, oldest first. It may start at any point.
+  // The history, oldest first. Recording may have begun while memory was already live.
   std::vector<Entry> entries;
   OwnerTable owners;
 };

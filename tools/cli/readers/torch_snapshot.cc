@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "re2/re2.h"
@@ -20,15 +21,16 @@ using Id = ValueTree::Id;
 using Kind = ValueTree::Kind;
 using Entry = TorchDevice::Entry;
 
-// The steps that a walk may take for each byte of the file. Real snapshots take one or two.
-constexpr int64_t kStepsPerByte = 16;
-constexpr int64_t kStepsForAnyFile = 1 << 20;
+// How many values the reader may visit for each byte of the file. Real snapshots need one or two. Without a bound, a
+// small pickle that shares its lists could keep the reader busy for hours.
+constexpr int64_t kVisitsPerByte = 16;
+constexpr int64_t kVisitsForAnyFile = 1 << 20;
 
 // How well a frame names an owner, from worst to best.
-enum class Origin { kNative, kPyTorch, kLibrary, kUser };
+enum class FrameOrigin { kNative, kPyTorch, kLibrary, kUser };
 
-// Python's frames, from a file, a notebook's cell or the prompt. C++ frames have other names, or none.
-Origin OriginOf(std::string_view file) {
+// A Python frame's file ends in .py, or is in angle brackets for a notebook's cell or the prompt. Any other is native.
+FrameOrigin OriginOf(std::string_view file) {
   static const RE2& python = *new RE2(R"(\.pyw?$|^<.*>$)", RE2::Latin1);
   static const RE2& pytorch =
       *new RE2(R"((^|[/\\])torch[/\\](\w+[/\\])*\w+\.py$|torchinductor_|^<(eval_with_key|frozen ))", RE2::Latin1);
@@ -37,12 +39,12 @@ Origin OriginOf(std::string_view file) {
                                        RE2::Latin1);
   static const RE2& package = *new RE2(R"(^.*-packages[/\\])", RE2::Latin1);
   re2::StringPiece path(file.data(), file.size());
-  if (!RE2::PartialMatch(path, python)) return Origin::kNative;
+  if (!RE2::PartialMatch(path, python)) return FrameOrigin::kNative;
   const bool installed = RE2::PartialMatch(path, library);
-  // The environment's own folder is often named torch.
+  // A virtual environment is often named torch too, so only the path below site-packages is matched.
   RE2::Consume(&path, package);
-  if (RE2::PartialMatch(path, pytorch)) return Origin::kPyTorch;
-  return installed ? Origin::kLibrary : Origin::kUser;
+  if (RE2::PartialMatch(path, pytorch)) return FrameOrigin::kPyTorch;
+  return installed ? FrameOrigin::kLibrary : FrameOrigin::kUser;
 }
 
 // The file with its folder, which tells one model.py from another and is the same on every host.
@@ -52,21 +54,23 @@ std::string_view ShortPath(std::string_view file) {
   return file.substr(file.find_last_of("/\\", slash - 1) + 1);
 }
 
-absl::Status At(const char* list, size_t index, const absl::Status& status) {
+// Puts `list[index]` before an error's message, so that nested calls build up the path of the bad value.
+absl::Status WithPath(const char* list, size_t index, const absl::Status& status) {
   if (status.ok()) return status;
   const absl::string_view cause = status.message();
+  ABSL_ASSERT(!cause.empty());
   return BadInput(list, "[", index, "]", cause[0] == '.' || cause[0] == '[' ? "" : ": ", cause);
 }
 
-class SnapshotWalker {
+class SnapshotReader {
  public:
-  SnapshotWalker(const ValueTree& tree, size_t file_bytes)
-      : tree_(tree), steps_left_(static_cast<int64_t>(file_bytes) * kStepsPerByte + kStepsForAnyFile) {}
+  SnapshotReader(const ValueTree& tree, size_t file_bytes)
+      : tree_(tree), visits_left_(static_cast<int64_t>(file_bytes) * kVisitsPerByte + kVisitsForAnyFile) {}
 
-  absl::StatusOr<std::map<uint64_t, TorchDevice>> Walk();
+  absl::StatusOr<std::map<uint64_t, TorchDevice>> Read();
 
  private:
-  // Each takes steps, and finds nothing once they have run out.
+  // Both count their visits, and find nothing once none are left.
   absl::Span<const Id> Items(Id container);
   Id Find(Id dict, std::string_view key);
 
@@ -85,62 +89,62 @@ class SnapshotWalker {
   void ReadStepEnds();
 
   const ValueTree& tree_;
-  int64_t steps_left_;
+  int64_t visits_left_;
   std::map<uint64_t, TorchDevice> devices_;
   // By device, the times at which an optimizer finished a step.
   absl::flat_hash_map<uint64_t, std::vector<uint64_t>> step_ends_;
-  absl::flat_hash_map<Id, Origin> origins_;    // By file name.
-  absl::flat_hash_map<Id, Id> chosen_frames_;  // By stack.
+  absl::flat_hash_map<Id, FrameOrigin> origins_;  // By file name.
+  absl::flat_hash_map<Id, Id> owner_frames_;      // By stack.
 };
 
-absl::Span<const Id> SnapshotWalker::Items(Id container) {
+absl::Span<const Id> SnapshotReader::Items(Id container) {
   const absl::Span<const Id> items = tree_.items(container);
-  steps_left_ -= std::ssize(items) + 1;
-  return steps_left_ < 0 ? absl::Span<const Id>() : items;
+  visits_left_ -= std::ssize(items) + 1;
+  return visits_left_ < 0 ? absl::Span<const Id>() : items;
 }
 
-Id SnapshotWalker::Find(Id dict, std::string_view key) {
-  if (tree_.kind(dict) != Kind::kDict) return ValueTree::kNothing;
+Id SnapshotReader::Find(Id dict, std::string_view key) {
+  if (tree_.kind(dict) != Kind::kDict) return ValueTree::kNull;
   const absl::Span<const Id> items = tree_.items(dict);
-  for (size_t i = 0; i < items.size() && --steps_left_ >= 0; i += 2) {
+  for (size_t i = 0; i < items.size() && --visits_left_ >= 0; i += 2) {
     if (tree_.string(items[i]) == key) return items[i + 1];
   }
-  return ValueTree::kNothing;
+  return ValueTree::kNull;
 }
 
-absl::StatusOr<uint64_t> SnapshotWalker::Number(Id dict, const char* key, uint64_t max,
+absl::StatusOr<uint64_t> SnapshotReader::Number(Id dict, const char* key, uint64_t max,
                                                 std::optional<uint64_t> otherwise) {
   const Id value = Find(dict, key);
-  if (value == ValueTree::kNothing && otherwise) return *otherwise;
+  if (value == ValueTree::kNull && otherwise) return *otherwise;
   if (tree_.kind(value) == Kind::kInteger && tree_.integer(value) <= max) return tree_.integer(value);
   return BadInput(key, " is missing, or is not a whole number from 0 to ", max);
 }
 
-absl::StatusOr<AddressRange> SnapshotWalker::Range(Id dict, const char* address_key, const char* size_key) {
+absl::StatusOr<AddressRange> SnapshotReader::Range(Id dict, const char* address_key, const char* size_key) {
   BFC_ASSIGN_OR_RETURN(const uint64_t size, Number(dict, size_key, kMaxMemoryBytes));
   BFC_ASSIGN_OR_RETURN(const uint64_t address, Number(dict, address_key, UINT64_MAX - size));
   return AddressRange{address, size};
 }
 
-absl::StatusOr<absl::Span<const Id>> SnapshotWalker::List(Id dict, const char* key, bool required) {
+absl::StatusOr<absl::Span<const Id>> SnapshotReader::List(Id dict, const char* key, bool required) {
   const Id value = Find(dict, key);
-  if (tree_.kind(value) == Kind::kList || (value == ValueTree::kNothing && !required)) return Items(value);
+  if (tree_.kind(value) == Kind::kList || (value == ValueTree::kNull && !required)) return Items(value);
   return BadInput(key, " is missing, or is not a list");
 }
 
-uint64_t SnapshotWalker::Stream(Id dict) {
+uint64_t SnapshotReader::Stream(Id dict) {
   const Id value = Find(dict, "stream");
   return tree_.kind(value) == Kind::kInteger || tree_.kind(value) == Kind::kNegative ? tree_.integer(value) : 0;
 }
 
-uint32_t SnapshotWalker::Owner(Id frames, OwnerTable& owners) {
+uint32_t SnapshotReader::Owner(Id frames, OwnerTable& owners) {
   if (tree_.kind(frames) != Kind::kList) return 0;
   const auto tail = [this](Id file) {
     const std::string_view path = tree_.string(file);
     return path.substr(Excess(path.size(), kMaxNameBytes));
   };
-  const auto [chosen, added] = chosen_frames_.try_emplace(frames, ValueTree::kNothing);
-  Origin best = Origin::kNative;
+  const auto [chosen, added] = owner_frames_.try_emplace(frames, ValueTree::kNull);
+  FrameOrigin best = FrameOrigin::kNative;
   // The innermost frame is the first.
   for (const Id frame : added ? Items(frames) : absl::Span<const Id>()) {
     const Id file = Find(frame, "filename");
@@ -149,10 +153,10 @@ uint32_t SnapshotWalker::Owner(Id frames, OwnerTable& owners) {
     if (origin->second <= best) continue;
     best = origin->second;
     chosen->second = frame;
-    if (best == Origin::kUser) break;
+    if (best == FrameOrigin::kUser) break;
   }
   const Id frame = chosen->second;
-  if (frame == ValueTree::kNothing) return 0;
+  if (frame == ValueTree::kNull) return 0;
   if (tree_.string(Find(frame, "filename")) == kOwnerFrameFile) {
     return owners.Intern(tree_.string(Find(frame, "name")).substr(0, kMaxNameBytes));
   }
@@ -164,7 +168,7 @@ uint32_t SnapshotWalker::Owner(Id frames, OwnerTable& owners) {
   return owners.Intern(name);
 }
 
-absl::Status SnapshotWalker::ReadBlock(Id block, uint64_t& address, uint64_t end, TorchDevice& device) {
+absl::Status SnapshotReader::ReadBlock(Id block, uint64_t& address, uint64_t end, TorchDevice& device) {
   MapChunk chunk = {.address = address};
   BFC_ASSIGN_OR_RETURN(chunk.size, Number(block, "size", kMaxMemoryBytes));
   BFC_ASSIGN_OR_RETURN(const uint64_t stated_address, Number(block, "address", UINT64_MAX, address));
@@ -180,25 +184,25 @@ absl::Status SnapshotWalker::ReadBlock(Id block, uint64_t& address, uint64_t end
     return BadInput("the state is ", Quoted(state), ", which is not known");
   }
   if (chunk.state != ChunkState::kFree) {
-    // Until 2.1, the stack and the request were in a list of the block's tenants, latest first.
+    // Before PyTorch 2.1, the stack and the requested size were in a list of the block's allocations, latest first.
     const absl::Span<const Id> history = tree_.items(Find(block, "history"));
-    const Id tenant = history.empty() ? block : history[0];
-    BFC_ASSIGN_OR_RETURN(const uint64_t real_size, Number(tenant, "real_size", chunk.size, chunk.size));
+    const Id allocation = history.empty() ? block : history[0];
+    BFC_ASSIGN_OR_RETURN(const uint64_t real_size, Number(allocation, "real_size", chunk.size, chunk.size));
     BFC_ASSIGN_OR_RETURN(chunk.requested_size, Number(block, "requested_size", chunk.size, real_size));
-    chunk.owner = Owner(Find(tenant, "frames"), device.owners);
+    chunk.owner = Owner(Find(allocation, "frames"), device.owners);
   }
   device.blocks.push_back(chunk);
   return absl::OkStatus();
 }
 
-absl::Status SnapshotWalker::ReadSegment(Id segment) {
+absl::Status SnapshotReader::ReadSegment(Id segment) {
   BFC_ASSIGN_OR_RETURN(const AddressRange range, Range(segment, "address", "total_size"));
   BFC_ASSIGN_OR_RETURN(const uint64_t ordinal, Number(segment, "device", kMaxRecords - 1, 0));
   BFC_ASSIGN_OR_RETURN(const absl::Span<const Id> blocks, List(segment, "blocks", true));
   TorchDevice& device = devices_[ordinal];
   uint64_t address = range.address;
   for (size_t i = 0; i < blocks.size(); ++i) {
-    BFC_RETURN_IF_ERROR(At(".blocks", i, ReadBlock(blocks[i], address, range.end(), device)));
+    BFC_RETURN_IF_ERROR(WithPath(".blocks", i, ReadBlock(blocks[i], address, range.end(), device)));
   }
   if (address != range.end()) {
     return BadInput("the blocks cover ", address - range.address, " of the segment's ", range.bytes, " bytes");
@@ -208,7 +212,7 @@ absl::Status SnapshotWalker::ReadSegment(Id segment) {
   return absl::OkStatus();
 }
 
-absl::Status SnapshotWalker::ReadEntry(Id entry, const std::vector<uint64_t>& step_ends, TorchDevice& device) {
+absl::Status SnapshotReader::ReadEntry(Id entry, const std::vector<uint64_t>& step_ends, TorchDevice& device) {
   static constexpr std::pair<std::string_view, Entry::Action> kActions[] = {
       {"alloc", Entry::kAlloc},
       {"free_requested", Entry::kFreeRequested},
@@ -224,13 +228,13 @@ absl::Status SnapshotWalker::ReadEntry(Id entry, const std::vector<uint64_t>& st
   if (name.empty()) return BadInput("action is missing, or is not a string");
   const auto* action =
       std::find_if(std::begin(kActions), std::end(kActions), [name](const auto& known) { return known.first == name; });
-  // Notes, such as "snapshot" and "annotate", move no memory.
+  // Other actions, such as "snapshot" and "annotate", move no memory.
   if (action == std::end(kActions)) return absl::OkStatus();
 
   Entry out = {.stream = Stream(entry), .action = action->second};
   if (out.action == Entry::kOom) {
     BFC_ASSIGN_OR_RETURN(out.size, Number(entry, "size", INT64_MAX));
-    if (Find(entry, "device_free") != ValueTree::kNothing && Find(entry, "device_free_unknown") != ValueTree::kTrue) {
+    if (Find(entry, "device_free") != ValueTree::kNull && Find(entry, "device_free_unknown") != ValueTree::kTrue) {
       BFC_ASSIGN_OR_RETURN(out.device_free, Number(entry, "device_free", kMaxMemoryBytes));
     }
   } else {
@@ -249,7 +253,7 @@ absl::Status SnapshotWalker::ReadEntry(Id entry, const std::vector<uint64_t>& st
   return absl::OkStatus();
 }
 
-absl::Status SnapshotWalker::ReadTrace(uint64_t ordinal, Id entries) {
+absl::Status SnapshotReader::ReadTrace(uint64_t ordinal, Id entries) {
   if (tree_.kind(entries) != Kind::kList) return BadInput("it is not a list");
   if (ordinal >= kMaxRecords) return BadInput("the devices are over the limit of ", kMaxRecords);
   const absl::Span<const Id> items = Items(entries);
@@ -257,36 +261,38 @@ absl::Status SnapshotWalker::ReadTrace(uint64_t ordinal, Id entries) {
   TorchDevice& device = devices_[ordinal];
   std::vector<uint64_t>& step_ends = step_ends_[ordinal];
   std::sort(step_ends.begin(), step_ends.end());
-  for (size_t i = 0; i < items.size(); ++i) BFC_RETURN_IF_ERROR(At("", i, ReadEntry(items[i], step_ends, device)));
+  for (size_t i = 0; i < items.size(); ++i)
+    BFC_RETURN_IF_ERROR(WithPath("", i, ReadEntry(items[i], step_ends, device)));
   return absl::OkStatus();
 }
 
-void SnapshotWalker::ReadStepEnds() {
-  for (const Id note : Items(Find(tree_.root, "external_annotations"))) {
-    if (!tree_.string(Find(note, "name")).starts_with("Optimizer.step#")) continue;
-    const absl::StatusOr<uint64_t> device = Number(note, "device", kMaxRecords);
-    const absl::StatusOr<uint64_t> time = Number(note, "time_us", UINT64_MAX);
-    if (tree_.string(Find(note, "stage")) == "END" && device.ok() && time.ok()) step_ends_[*device].push_back(*time);
+void SnapshotReader::ReadStepEnds() {
+  for (const Id annotation : Items(Find(tree_.root, "external_annotations"))) {
+    if (!tree_.string(Find(annotation, "name")).starts_with("Optimizer.step#")) continue;
+    const absl::StatusOr<uint64_t> device = Number(annotation, "device", kMaxRecords);
+    const absl::StatusOr<uint64_t> time = Number(annotation, "time_us", UINT64_MAX);
+    if (tree_.string(Find(annotation, "stage")) == "END" && device.ok() && time.ok())
+      step_ends_[*device].push_back(*time);
   }
 }
 
-absl::Status SnapshotWalker::ReadAll() {
+absl::Status SnapshotReader::ReadAll() {
   // torch.cuda.memory_snapshot() gives the segments alone.
   const Id segments = tree_.kind(tree_.root) == Kind::kList ? tree_.root : Find(tree_.root, "segments");
   if (tree_.kind(segments) != Kind::kList) return BadInput("not a PyTorch memory snapshot: it has no list of segments");
   const absl::Span<const Id> items = Items(segments);
-  for (size_t i = 0; i < items.size(); ++i) BFC_RETURN_IF_ERROR(At("segments", i, ReadSegment(items[i])));
+  for (size_t i = 0; i < items.size(); ++i) BFC_RETURN_IF_ERROR(WithPath("segments", i, ReadSegment(items[i])));
 
   ReadStepEnds();
   BFC_ASSIGN_OR_RETURN(const absl::Span<const Id> traces, List(tree_.root, "device_traces", false));
-  for (size_t i = 0; i < traces.size(); ++i) BFC_RETURN_IF_ERROR(At("device_traces", i, ReadTrace(i, traces[i])));
+  for (size_t i = 0; i < traces.size(); ++i) BFC_RETURN_IF_ERROR(WithPath("device_traces", i, ReadTrace(i, traces[i])));
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::map<uint64_t, TorchDevice>> SnapshotWalker::Walk() {
+absl::StatusOr<std::map<uint64_t, TorchDevice>> SnapshotReader::Read() {
   const absl::Status status = ReadAll();
-  if (steps_left_ < 0) {
-    return BadInput("the pickle's shared values expand to over the limit of ", kStepsPerByte, " times its size");
+  if (visits_left_ < 0) {
+    return BadInput("the pickle's shared values expand to over the limit of ", kVisitsPerByte, " times its size");
   }
   BFC_RETURN_IF_ERROR(status);
   return std::move(devices_);
@@ -294,7 +300,7 @@ absl::StatusOr<std::map<uint64_t, TorchDevice>> SnapshotWalker::Walk() {
 
 absl::StatusOr<Document> ReadSnapshot(const absl::StatusOr<ValueTree>& tree, size_t file_bytes) {
   if (!tree.ok()) return tree.status();
-  BFC_ASSIGN_OR_RETURN(auto devices, SnapshotWalker(*tree, file_bytes).Walk());
+  BFC_ASSIGN_OR_RETURN(auto devices, SnapshotReader(*tree, file_bytes).Read());
   Document document = {Format::kTorchSnapshot, Framework::kPyTorch};
   for (auto& [ordinal, device] : devices) {
     if (device.segments.empty() && device.entries.empty()) continue;
@@ -315,7 +321,7 @@ bool LooksLikeJsonSnapshot(Input& input) {
   const absl::StatusOr<ValueTree>& tree = input.Parsed<ParseJson>();
   if (!tree.ok() || tree->kind(tree->root) != Kind::kList) return false;
   const absl::Span<const Id> segments = tree->items(tree->root);
-  return !segments.empty() && tree->Find(segments.front(), "total_size") != ValueTree::kNothing;
+  return !segments.empty() && tree->Find(segments.front(), "total_size") != ValueTree::kNull;
 }
 
 absl::StatusOr<Document> ReadJsonSnapshot(Input& input) {

@@ -1,4 +1,8 @@
-// Reads a PyTorch memory snapshot, in any of its layouts, into a record for each device that it uses.
+// Reads a PyTorch memory snapshot, from any version and as a pickle or JSON, into a record for each device that it
+// uses.
+//
+// This file knows the snapshot's keys, and torch_device.h what the values mean. The work is proportional to the file's
+// size, however much a pickle shares its values. The functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_TORCH_SNAPSHOT_H_
 #define BFC_TOOLS_CLI_READERS_TORCH_SNAPSHOT_H_
 

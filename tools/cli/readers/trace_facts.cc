@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "absl/base/macros.h"
+
 namespace bfc {
 namespace {
 
@@ -33,6 +35,7 @@ std::vector<uint64_t> LiveAllocations(const EventTrace& trace, uint64_t events) 
   std::vector<uint64_t> live;
   for (uint64_t index = std::min<uint64_t>(events, trace.events.size()); index-- > 0;) {
     const TraceEvent& event = trace.events[index];
+    ABSL_ASSERT(event.block < trace.blocks);
     if (event.action == TraceAction::kFree) freed[event.block] = true;
     if (!freed[event.block]) live.push_back(index);
   }
@@ -46,6 +49,7 @@ bool UsesSeveralStreams(const EventTrace& trace) {
 }
 
 bool MixesStreamsWithNone(const EventTrace& trace) {
+  ABSL_ASSERT(trace.initial_events <= trace.events.size());
   // The blocks from before the recording are left out, since a trace does not know their streams.
   const auto differ = [](const TraceEvent& a, const TraceEvent& b) { return a.on_stream != b.on_stream; };
   return std::adjacent_find(trace.events.begin() + trace.initial_events, trace.events.end(), differ) !=

@@ -5,11 +5,13 @@
 #include <map>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/trace/memory_events.h"
 #include "bfc/verdict.h"
 #include "tools/cli/readers/builders.h"
+#include "tools/cli/readers/chunk_list.h"
 #include "tools/cli/readers/limits.h"
 #include "tools/cli/readers/scan.h"
 #include "tools/cli/readers/trace_facts.h"
@@ -65,7 +67,7 @@ absl::StatusOr<ProfileEvent> ReadEvent(const XPlaneReader& plane, const XPlaneRe
   out.step = by_bfc || step <= UINT32_MAX ? step : 0;
   out.op = AsString(plane.Stat(event, "tf_op")).substr(0, kMaxNameBytes);
   out.in_use = size("bytes_allocated");
-  // With no limit, bfc writes that nothing is available.
+  // bfc writes 0 for the available bytes when the pool has no limit.
   const std::optional<uint64_t> available = size("bytes_available");
   if (available && out.in_use && (!by_bfc || *available != 0)) {
     out.limit = *available + *out.in_use + size("bytes_reserved").value_or(0);
@@ -86,35 +88,38 @@ absl::StatusOr<ProfileEvent> ReadEvent(const XPlaneReader& plane, const XPlaneRe
 }
 
 // Turns one allocator's events, given in order of time, into its record.
-class ProfileHistory {
+class RecordBuilder {
  public:
   absl::Status Add(const ProfileEvent& event);
   absl::StatusOr<Record> Finish(bool by_bfc) &&;
 
  private:
-  struct Held {
+  struct LiveBlock {
     TraceBuilder::Block block;
     uint64_t size = 0;
   };
 
-  // The request, unless the allocator gave it more than rounding explains. That padding was part of the peak.
+  // Normally the requested size. If the allocator gave more than rounding explains, that padding was part of the
+  // profile's peak, so a replay must keep it.
   uint64_t BytesToReplay(const ProfileEvent& event) {
     const bool padded = event.size > RoundRequest(event.requested);
     padded_blocks_ += padded ? 1 : 0;
     return padded ? event.size : event.requested;
   }
   void DescribeFailure(const ProfileEvent& failure);
-  void Free(std::optional<Held>& held, const ProfileEvent& event) {
-    builder_.Free(held->block, event.stream, event.step);
-    growth_ -= held->size;
-    held.reset();
+  void Free(std::optional<LiveBlock>& live, const ProfileEvent& event) {
+    ABSL_ASSERT(live.has_value());
+    builder_.Free(live->block, event.stream, event.step);
+    net_bytes_ -= live->size;
+    live.reset();
   }
 
   Record record_;
   TraceBuilder builder_;
-  // A freed address keeps an empty entry, which tells a lost allocation from one older than the profile.
-  absl::flat_hash_map<uint64_t, std::optional<Held>> blocks_;
-  uint64_t growth_ = 0;  // Of the bytes in use, since the start. It may wrap below 0.
+  // A freed address keeps an empty entry. A free with no entry is then of a block older than the profile, and a free
+  // with an empty one means that its allocation was lost.
+  absl::flat_hash_map<uint64_t, std::optional<LiveBlock>> blocks_;
+  uint64_t net_bytes_ = 0;  // Allocated minus freed since the profile began. It may wrap below 0.
   std::optional<uint64_t> starting_bytes_;
   uint64_t earlier_bytes_freed_ = 0;
   uint64_t padded_blocks_ = 0;
@@ -123,7 +128,7 @@ class ProfileHistory {
   std::optional<ProfileEvent> last_failure_;
 };
 
-absl::Status ProfileHistory::Add(const ProfileEvent& event) {
+absl::Status RecordBuilder::Add(const ProfileEvent& event) {
   builder_.SetTime(event.start.first);
   if (event.kind != Kind::kDeallocation && event.alignment > kMinAlignment) ++aligned_requests_;
   if (event.kind == Kind::kFailure) {
@@ -133,23 +138,23 @@ absl::Status ProfileHistory::Add(const ProfileEvent& event) {
   }
   const bool alloc = event.kind == Kind::kAllocation;
   const auto [entry, first_seen] = blocks_.try_emplace(event.address);
-  std::optional<Held>& held = entry->second;
-  if (!first_seen && alloc == held.has_value()) lost_events_ = true;
+  std::optional<LiveBlock>& live = entry->second;
+  if (!first_seen && alloc == live.has_value()) lost_events_ = true;
   if (!alloc && first_seen) {
     const uint32_t owner = builder_.owners().Intern(kEarlierOwner);
     BFC_ASSIGN_OR_RETURN(const auto block, builder_.AllocateInitial(BytesToReplay(event), owner, event.stream));
     builder_.SetAddress(block, event.address);
-    held = {block, event.size};
+    live = {block, event.size};
     earlier_bytes_freed_ += event.size;
   }
-  if (held) Free(held, event);
+  if (live) Free(live, event);
   if (alloc) {
     const uint32_t owner = builder_.owners().Intern(event.op);
     BFC_ASSIGN_OR_RETURN(const auto block, builder_.Allocate(BytesToReplay(event), owner, event.stream, event.step));
     builder_.SetAddress(block, event.address);
     if (event.already_live) builder_.MarkAlreadyLive();
-    held = {block, event.size};
-    growth_ += event.size;
+    live = {block, event.size};
+    net_bytes_ += event.size;
     record_.map.largest_alloc_size = std::max(record_.map.largest_alloc_size, event.size);
     ++record_.map.num_allocs;
   }
@@ -159,13 +164,13 @@ absl::Status ProfileHistory::Add(const ProfileEvent& event) {
   if (!event.in_use) return absl::OkStatus();
   record_.map.peak_bytes_in_use = std::max(record_.map.peak_bytes_in_use, *event.in_use);
   record_.stated_usage = Usage{.bytes_in_use = *event.in_use, .requested_bytes = *event.in_use};
-  if (!starting_bytes_) starting_bytes_ = *event.in_use - growth_;
-  if (*starting_bytes_ + growth_ != *event.in_use) lost_events_ = true;
+  if (!starting_bytes_) starting_bytes_ = *event.in_use - net_bytes_;
+  if (*starting_bytes_ + net_bytes_ != *event.in_use) lost_events_ = true;
   return absl::OkStatus();
 }
 
 // The map has the blocks that were live, which name their owners, and none of the free ones.
-void ProfileHistory::DescribeFailure(const ProfileEvent& failure) {
+void RecordBuilder::DescribeFailure(const ProfileEvent& failure) {
   DescribeLastFailure(record_);
   MemoryMap& map = record_.map;
   map.failure->backing_refused = failure.backing_refused;
@@ -188,7 +193,7 @@ void ProfileHistory::DescribeFailure(const ProfileEvent& failure) {
   map.owners = trace.owners;
 }
 
-absl::StatusOr<Record> ProfileHistory::Finish(bool by_bfc) && {
+absl::StatusOr<Record> RecordBuilder::Finish(bool by_bfc) && {
   std::vector<std::string>& caveats = record_.caveats;
   if (last_failure_) {
     caveats.emplace_back("A trace does not record free blocks. The failure's dump does.");
@@ -198,10 +203,11 @@ absl::StatusOr<Record> ProfileHistory::Finish(bool by_bfc) && {
   const uint64_t start = starting_bytes_.value_or(earlier_bytes_freed_);
   if (start > kMaxMemoryBytes || start < earlier_bytes_freed_) {
     lost_events_ = true;
-  } else if (const uint64_t unseen = start - earlier_bytes_freed_; unseen != 0) {
+  } else if (const uint64_t never_freed = start - earlier_bytes_freed_; never_freed != 0) {
     BFC_RETURN_IF_ERROR(
-        builder_.AllocateInitial(unseen, builder_.owners().Intern(kEarlierOwner), std::nullopt).status());
-    caveats.push_back(FormatBytes(unseen) + " was live from before the profile to its end, and counts as one block.");
+        builder_.AllocateInitial(never_freed, builder_.owners().Intern(kEarlierOwner), std::nullopt).status());
+    caveats.push_back(FormatBytes(never_freed) +
+                      " was live from before the profile to its end, and counts as one block.");
   }
   if (padded_blocks_ != 0) {
     caveats.push_back("The history keeps the padding that the allocator gave " + Counted(padded_blocks_, "block") +
@@ -221,18 +227,18 @@ absl::StatusOr<Record> ProfileHistory::Finish(bool by_bfc) && {
 
 using EventsByAllocator = std::map<std::string_view, std::vector<ProfileEvent>>;
 
-struct Provenance {
+struct WriterInfo {
   bool by_bfc = false;
   bool converted = false;
   std::string growth;
   uint64_t page_bytes = 0;
 };
 
-absl::Status CollectEvents(const proto::XPlane& plane, EventsByAllocator& allocators, Provenance& provenance) {
+absl::Status CollectEvents(const proto::XPlane& plane, EventsByAllocator& allocators, WriterInfo& writer) {
   constexpr auto kIsMemoryEvent = [](std::string_view name) {
     return name == kAllocationEvent || name == kDeallocationEvent || name == kFailureEvent;
   };
-  // A fault in a plane with no memory events is no reason to refuse the file.
+  // An invalid plane that has no memory events is no reason to refuse the file.
   if (std::none_of(plane.event_metadata().begin(), plane.event_metadata().end(),
                    [&](const auto& entry) { return kIsMemoryEvent(entry.second.name()); })) {
     return absl::OkStatus();
@@ -244,8 +250,8 @@ absl::Status CollectEvents(const proto::XPlane& plane, EventsByAllocator& alloca
     if (page != 0 && (!std::has_single_bit(page) || page < kMinAlignment || page > kMaxMemoryBytes)) {
       return BadInput("plane ", Quoted(plane.name()), " has an impossible page size, ", page);
     }
-    provenance = {true, AsInteger(reader.PlaneStat(kConvertedStat)).has_value(),
-                  CleanName(AsString(reader.PlaneStat("growth"))), page};
+    writer = {true, AsInteger(reader.PlaneStat(kConvertedStat)).has_value(),
+              CleanName(AsString(reader.PlaneStat("growth"))), page};
   }
   for (const XPlaneReader::Event& event : reader.Events(kIsMemoryEvent)) {
     const absl::StatusOr<ProfileEvent> read = ReadEvent(reader, event, by_bfc);
@@ -257,16 +263,16 @@ absl::Status CollectEvents(const proto::XPlane& plane, EventsByAllocator& alloca
 }
 
 absl::StatusOr<Record> ToRecord(std::vector<ProfileEvent>& events, bool by_bfc) {
-  // Planes are sorted one by one.
+  // Each plane's events are in order already, but an allocator may have events on several planes.
   const auto by_time = [](const ProfileEvent& a, const ProfileEvent& b) { return a.start < b.start; };
   if (!std::is_sorted(events.begin(), events.end(), by_time)) std::stable_sort(events.begin(), events.end(), by_time);
-  ProfileHistory history;
+  RecordBuilder history;
   for (const ProfileEvent& event : events) BFC_RETURN_IF_ERROR(history.Add(event));
   return std::move(history).Finish(by_bfc);
 }
 
 struct Warnings {
-  std::vector<std::string> losses;  // At most one of each kind, however many others come first.
+  std::vector<std::string> losses;  // The first of each kind. These do not count towards kWarningsShown.
   std::vector<std::string> others;
 };
 
@@ -302,8 +308,8 @@ absl::StatusOr<Document> ReadXSpaceProfile(Input& input) {
   const std::string_view bytes = input.content();
   BFC_ASSIGN_OR_RETURN(const proto::XSpace space, ParseXSpace(bytes));
   EventsByAllocator allocators;
-  Provenance provenance;
-  for (const proto::XPlane& plane : space.planes()) BFC_RETURN_IF_ERROR(CollectEvents(plane, allocators, provenance));
+  WriterInfo writer;
+  for (const proto::XPlane& plane : space.planes()) BFC_RETURN_IF_ERROR(CollectEvents(plane, allocators, writer));
   if (allocators.empty()) {
     return BadInput("the profile has no MemoryAllocation or MemoryDeallocation event in its ",
                     Counted(space.planes_size(), "plane"));
@@ -311,13 +317,13 @@ absl::StatusOr<Document> ReadXSpaceProfile(Input& input) {
 
   const Warnings warnings = ReadWarnings(space);
   Document document = {Format::kXSpace};
-  if (!provenance.converted) document.framework = provenance.by_bfc ? Framework::kBfc : FindFramework(bytes);
+  if (!writer.converted) document.framework = writer.by_bfc ? Framework::kBfc : FindFramework(bytes);
   for (auto& [name, events] : allocators) {
-    absl::StatusOr<Record> record = ToRecord(events, provenance.by_bfc);
+    absl::StatusOr<Record> record = ToRecord(events, writer.by_bfc);
     if (!record.ok()) return BadInput("allocator ", Quoted(name), ": ", record.status().message());
     record->map.allocator_name = CleanName(name);
-    record->map.growth = provenance.growth;
-    record->map.page_bytes = provenance.page_bytes;
+    record->map.growth = writer.growth;
+    record->map.page_bytes = writer.page_bytes;
     for (const std::string& loss : warnings.losses) NoteLoss(loss, *record);
     record->caveats.insert(record->caveats.end(), warnings.others.begin(), warnings.others.end());
     document.records.push_back(*std::move(record));

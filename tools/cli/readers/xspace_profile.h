@@ -1,4 +1,7 @@
 // Reads the memory events of a TensorFlow or JAX profile, or of bfc's trace, into a history for each allocator.
+//
+// Unless events were lost, a history's live bytes, rounded, equal the profile's own bytes in use after every event. The
+// functions keep no state, so any thread may call them.
 #ifndef BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 #define BFC_TOOLS_CLI_READERS_XSPACE_PROFILE_H_
 
@@ -10,8 +13,7 @@ namespace bfc {
 
 bool LooksLikeXSpaceProfile(Input& input);
 
-// The records are in order of name. They have no free chunks, and no live ones but at a failure in bfc's own trace.
-// At every event, a trace's live bytes round up to the profile's bytes in use.
+// The records are in order of name. Only a failure in bfc's own trace gives a map, and that has just the live chunks.
 absl::StatusOr<Document> ReadXSpaceProfile(Input& input);
 
 }  // namespace bfc

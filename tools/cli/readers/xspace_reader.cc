@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <climits>
 
+#include "absl/base/macros.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
@@ -18,10 +19,11 @@ using google::protobuf::internal::WireFormatLite;
 using google::protobuf::io::CodedInputStream;
 
 constexpr int64_t kPicosPerNano = 1000;
-// Stats are looked up by this much of their names, so that one long name cannot be hashed over and over.
+// Only this much of a stat's name is used as a key. Otherwise a file with one huge name, used by many stats, would take
+// quadratic time to hash.
 constexpr size_t kStatNameBytes = 256;
 
-absl::Status Broken(const proto::XPlane& plane, const char* rule, int64_t id) {
+absl::Status InvalidPlane(const proto::XPlane& plane, const char* rule, int64_t id) {
   return absl::InvalidArgumentError(absl::StrCat("plane ", Quoted(plane.name()), ": ", rule, " ", id));
 }
 
@@ -41,7 +43,7 @@ bool LooksLikeXSpace(std::string_view bytes) {
   if (in.ReadTag() != MessageTag(proto::XSpace::kPlanesFieldNumber) || !in.ReadVarint32(&size) || size == 0) {
     return false;
   }
-  // The first tag is also a line end, but neither of these starts text.
+  // The first tag is also the character "\n", so look further. Both of a plane's first tags are control characters.
   const uint32_t tag = in.ReadTag();
   return tag == proto::XPlane::kIdFieldNumber << 3 || tag == MessageTag(proto::XPlane::kNameFieldNumber);
 }
@@ -78,12 +80,12 @@ absl::StatusOr<XPlaneReader> XPlaneReader::Create(const proto::XPlane& plane) {
   // Some writers leave an entry's id out, which contradicts nothing.
   for (const auto& [id, metadata] : plane.stat_metadata()) {
     if (metadata.id() != id && metadata.id() != 0)
-      return Broken(plane, "stat metadata has another id than its key", id);
+      return InvalidPlane(plane, "stat metadata has another id than its key", id);
     reader.stat_names_[id] = metadata.name();
   }
   for (const auto& [id, metadata] : plane.event_metadata()) {
     if (metadata.id() != id && metadata.id() != 0) {
-      return Broken(plane, "event metadata has another id than its key", id);
+      return InvalidPlane(plane, "event metadata has another id than its key", id);
     }
     BFC_RETURN_IF_ERROR(reader.CheckStats(metadata.stats()));
     for (const proto::XStat& stat : metadata.stats()) {
@@ -93,12 +95,13 @@ absl::StatusOr<XPlaneReader> XPlaneReader::Create(const proto::XPlane& plane) {
   BFC_RETURN_IF_ERROR(reader.CheckStats(plane.stats()));
   absl::flat_hash_set<int64_t> seen;
   for (const proto::XStat& stat : plane.stats()) {
-    if (!seen.insert(stat.metadata_id()).second) return Broken(plane, "two stats have the id", stat.metadata_id());
+    if (!seen.insert(stat.metadata_id()).second)
+      return InvalidPlane(plane, "two stats have the id", stat.metadata_id());
   }
   for (const proto::XLine& line : plane.lines()) {
     for (const proto::XEvent& event : line.events()) {
       if (!plane.event_metadata().contains(event.metadata_id())) {
-        return Broken(plane, "there is no event metadata with the id", event.metadata_id());
+        return InvalidPlane(plane, "there is no event metadata with the id", event.metadata_id());
       }
       BFC_RETURN_IF_ERROR(reader.CheckStats(event.stats()));
     }
@@ -110,7 +113,7 @@ absl::Status XPlaneReader::CheckStats(const Stats& stats) const {
   for (const proto::XStat& stat : stats) {
     const auto reference = static_cast<int64_t>(stat.ref_value());
     for (const int64_t id : {stat.metadata_id(), stat.has_ref_value() ? reference : stat.metadata_id()}) {
-      if (!stat_names_.contains(id)) return Broken(*plane_, "there is no stat metadata with the id", id);
+      if (!stat_names_.contains(id)) return InvalidPlane(*plane_, "there is no stat metadata with the id", id);
     }
   }
   return absl::OkStatus();
@@ -157,6 +160,7 @@ const proto::XStat* XPlaneReader::Find(const Stats& stats, std::string_view name
 }
 
 XValue XPlaneReader::Stat(const Event& event, std::string_view name) const {
+  ABSL_ASSERT(event.message != nullptr);
   if (const proto::XStat* own = Find(event.message->stats(), name)) return ValueOf(*own);
   const auto shared = shared_stats_.find({event.message->metadata_id(), name.substr(0, kStatNameBytes)});
   return shared == shared_stats_.end() ? XValue() : ValueOf(*shared->second);

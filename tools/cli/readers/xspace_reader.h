@@ -1,7 +1,8 @@
-// Reads an XSpace, and a plane's events and stats by name rather than by metadata id.
+// Parses an XSpace, and looks up a plane's events and stats by name rather than by metadata id. It knows nothing of
+// memory events, which are the job of xspace_profile.h.
 //
-// Knows nothing of memory events. A reader views its plane, which must outlive it and stay unchanged, and may then
-// be used from any thread.
+// Create checks every id in the plane, so later lookups cannot fail. An XPlaneReader points into its plane, which must
+// outlive it and stay unchanged. It may then be used from any thread.
 #ifndef BFC_TOOLS_CLI_READERS_XSPACE_READER_H_
 #define BFC_TOOLS_CLI_READERS_XSPACE_READER_H_
 
@@ -43,7 +44,7 @@ class XPlaneReader {
   static absl::StatusOr<XPlaneReader> Create(const proto::XPlane& plane);
 
   // The events of all lines that `wanted` accepts by name, in order of time. Equal times keep the file's order.
-  // An event that stands for many has no time, and is left out.
+  // An aggregated event has a number of occurrences in place of a time, and is left out.
   std::vector<Event> Events(bool (*wanted)(std::string_view name)) const;
 
   // The event's own stat, or else the one that its metadata gives every event of its kind.
