@@ -11,7 +11,7 @@ source tests/adapters/run_examples.sh
 prepare_build
 # With clang 14, libstdc++ has no std::source_location, which this abseil needs.
 need_packages git clang-19
-need_conda newest libabseil libprotobuf re2 cli11 nlohmann_json utfcpp zlib
+need_conda newest libabseil libprotobuf re2 cli11 nlohmann_json rapidjson utfcpp zlib
 scratch=$(mktemp -d)
 outside() { (cd "$scratch/outside" && "${BAZEL[@]}" --output_base="$scratch/output" "$@"); }
 trap 'outside clean --expunge 2>/dev/null; rm -rf "$scratch"' EXIT

@@ -14,6 +14,14 @@ bfc_library(
 )
 
 bfc_test(
+    name = "json_writer_test",
+    size = "small",
+    srcs = ["json_writer_test.cc"],
+    tags = ["one_thread"],
+    deps = ["//tools/cli/json"],
+)
+
+bfc_test(
     name = "replay_test",
     size = "small",
     srcs = ["replay_test.cc"],

@@ -49,4 +49,5 @@ def bfc_deps(name = "bfc_deps", offline = True):
     maybe(system_library, name = "cli11", modules = {":cli11": "CLI11"})
     maybe(system_library, name = "nlohmann_json", modules = {":json": "nlohmann_json"})
     maybe(utfcpp, name = "utfcpp")
+    maybe(system_library, name = "rapidjson", modules = {":rapidjson": "RapidJSON"})
     maybe(system_library, name = "zlib", modules = {":zlib": "zlib"})

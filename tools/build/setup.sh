@@ -99,7 +99,7 @@ cuda_include_dir() {
 
 prepare_build() {
   need_packages g++ pkg-config protobuf-compiler libprotobuf-dev libabsl-dev libgtest-dev libgmock-dev \
-    libbenchmark-dev libcli11-dev nlohmann-json3-dev libre2-dev libutfcpp-dev zlib1g-dev
+    libbenchmark-dev libcli11-dev nlohmann-json3-dev rapidjson-dev libre2-dev libutfcpp-dev zlib1g-dev
   pkg-config --atleast-version=20220623 absl_base ||
     die "bfc needs abseil 20220623 or later, as in Debian 12 and Ubuntu 24.04; set PKG_CONFIG_PATH to use another"
   if [[ $(bazel --version 2>/dev/null) == "bazel 7."* ]]; then

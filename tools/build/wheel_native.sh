@@ -24,7 +24,7 @@ install -m 644 -t "$out" allocator/adapters/torch/cpu_allocator.cc
 patchelf --force-rpath --set-rpath '$ORIGIN' "$out/libbfc_torch.so"
 
 # The bundled libraries' licences ask for their notices to travel with them.
-for package in libabsl-dev libprotobuf-dev libre2-dev libcli11-dev nlohmann-json3-dev libutfcpp-dev; do
+for package in libabsl-dev libprotobuf-dev libre2-dev libcli11-dev nlohmann-json3-dev rapidjson-dev libutfcpp-dev; do
   notice=/usr/share/doc/$package/copyright
   [[ ! -f $notice ]] || install -D -m 644 "$notice" "$out/licenses/${package%-dev}"
 done

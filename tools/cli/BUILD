@@ -15,6 +15,7 @@ bfc_binary(
         "//tools/cli/console",
         "//tools/cli/convert",
         "//tools/cli/explain",
+        "//tools/cli/json",
         "//tools/cli/readers",
         "//tools/cli/replay",
         "//tools/cli/report",

@@ -11,9 +11,9 @@
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "tools/cli/commands.h"
-#include "tools/cli/console/json_writer.h"
 #include "tools/cli/convert/exporters.h"
 #include "tools/cli/files.h"
+#include "tools/cli/json/json_writer.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/selection.h"
 

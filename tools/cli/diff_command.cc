@@ -13,6 +13,7 @@
 #include "tools/cli/explain/render.h"
 #include "tools/cli/explain/replays.h"
 #include "tools/cli/files.h"
+#include "tools/cli/json/json_writer.h"
 #include "tools/cli/selection.h"
 
 namespace bfc {
@@ -159,10 +160,10 @@ void WriteSide(const Explanation& side, JsonWriter& json) {
     json.Member("file", side.path);
     json.Member("allocator", side.header.allocator_name);
     json.Member("bytes_in_use", side.usage.bytes_in_use);
-    json.MemberIf("free_bytes", side.knows_free, side.usage.free_bytes);
-    json.MemberIf("pool_bytes", side.knows_free, side.usage.pool_bytes());
-    json.MemberIf("largest_free_bytes", side.knows_largest_free, side.usage.largest_free_bytes);
-    json.MemberIf("chunks_in_use", side.knows_counts, side.usage.chunks_in_use);
+    json.MemberOrNull("free_bytes", side.knows_free, side.usage.free_bytes);
+    json.MemberOrNull("pool_bytes", side.knows_free, side.usage.pool_bytes());
+    json.MemberOrNull("largest_free_bytes", side.knows_largest_free, side.usage.largest_free_bytes);
+    json.MemberOrNull("chunks_in_use", side.knows_counts, side.usage.chunks_in_use);
     json.Key("caveats").List(side.caveats);
   });
 }

@@ -9,6 +9,7 @@
 #include "tools/cli/explain/ranks.h"
 #include "tools/cli/explain/render.h"
 #include "tools/cli/files.h"
+#include "tools/cli/json/json_writer.h"
 #include "tools/cli/selection.h"
 
 namespace bfc {

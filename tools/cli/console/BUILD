@@ -10,6 +10,5 @@ bfc_library(
         "//allocator/base",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
-        "@nlohmann_json//:json",
     ],
 )

@@ -12,6 +12,7 @@ bfc_library(
         "//allocator/trace:xspace_writer",
         "//proto:memory_dump",
         "//tools/cli/console",
+        "//tools/cli/json",
         "//tools/cli/readers",
         "//tools/cli/replay",
         "@com_google_absl//absl/cleanup",

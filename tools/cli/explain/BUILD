@@ -12,6 +12,7 @@ bfc_library(
         "//allocator/dump",
         "//tools/cli/analysis",
         "//tools/cli/console",
+        "//tools/cli/json",
         "//tools/cli/readers",
         "//tools/cli/replay",
         "@com_google_absl//absl/container:flat_hash_map",

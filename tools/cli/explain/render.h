@@ -10,8 +10,8 @@
 #include <vector>
 
 #include "tools/cli/console/console.h"
-#include "tools/cli/console/json_writer.h"
 #include "tools/cli/explain/explanation.h"
+#include "tools/cli/json/json_writer.h"
 
 namespace bfc {
 

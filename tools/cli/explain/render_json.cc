@@ -30,7 +30,7 @@ void WriteChunks(const ChunkList& list, const MapHeader& header, JsonWriter& jso
       json.Member("state", StateName(chunk.state));
       json.Member("owner", list.owners[chunk.owner]);
       json.Member("age", AgeOf(chunk.action_count, header));
-      json.MemberIf("step", chunk.state != ChunkState::kFree, chunk.step);
+      json.MemberOrNull("step", chunk.state != ChunkState::kFree, chunk.step);
     });
   });
 }
@@ -40,19 +40,19 @@ void WriteTotals(const Explanation& explanation, JsonWriter& json) {
   const Usage& usage = explanation.usage;
   json.Member("request_bytes", header.failure ? std::optional(header.failure->rounded_bytes) : std::nullopt);
   json.Member("limit_bytes", header.limit_bytes);
-  json.MemberIf("bytes_in_use", explanation.knows_in_use, usage.bytes_in_use);
-  json.MemberIf("live_requested_bytes", explanation.knows_requested, usage.requested_bytes);
-  json.MemberIf("padding_bytes", explanation.knows_requested, usage.bytes_in_use - usage.requested_bytes);
-  json.MemberIf("pending_bytes", explanation.knows_free, usage.pending_bytes + usage.graph_bytes);
-  json.MemberIf("free_bytes", explanation.knows_free, usage.free_bytes);
-  json.MemberIf("pool_bytes", explanation.knows_free, usage.pool_bytes());
+  json.MemberOrNull("bytes_in_use", explanation.knows_in_use, usage.bytes_in_use);
+  json.MemberOrNull("live_requested_bytes", explanation.knows_requested, usage.requested_bytes);
+  json.MemberOrNull("padding_bytes", explanation.knows_requested, usage.bytes_in_use - usage.requested_bytes);
+  json.MemberOrNull("pending_bytes", explanation.knows_free, usage.pending_bytes + usage.graph_bytes);
+  json.MemberOrNull("free_bytes", explanation.knows_free, usage.free_bytes);
+  json.MemberOrNull("pool_bytes", explanation.knows_free, usage.pool_bytes());
   json.Member("outside_pool_bytes", BytesOutsidePool(explanation));
-  json.MemberIf("largest_free_bytes", explanation.knows_largest_free, usage.largest_free_bytes);
-  json.MemberIf("chunks_in_use", explanation.knows_counts, usage.chunks_in_use);
-  json.MemberIf("chunks_free", explanation.knows_counts && explanation.knows_largest_free, usage.chunks_free);
-  json.MemberIf("peak_bytes_in_use", header.peak_bytes_in_use != 0, header.peak_bytes_in_use);
-  json.MemberIf("peak_pool_bytes", header.peak_pool_bytes != 0, header.peak_pool_bytes);
-  json.MemberIf("page_moves", explanation.knows_page_moves, header.page_moves);
+  json.MemberOrNull("largest_free_bytes", explanation.knows_largest_free, usage.largest_free_bytes);
+  json.MemberOrNull("chunks_in_use", explanation.knows_counts, usage.chunks_in_use);
+  json.MemberOrNull("chunks_free", explanation.knows_counts && explanation.knows_largest_free, usage.chunks_free);
+  json.MemberOrNull("peak_bytes_in_use", header.peak_bytes_in_use != 0, header.peak_bytes_in_use);
+  json.MemberOrNull("peak_pool_bytes", header.peak_pool_bytes != 0, header.peak_pool_bytes);
+  json.MemberOrNull("page_moves", explanation.knows_page_moves, header.page_moves);
 }
 
 }  // namespace

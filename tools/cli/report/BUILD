@@ -23,8 +23,8 @@ bfc_library(
     name = "report",
     srcs = [
         "assets.h",
-        "encoding.h",
         "history.cc",
+        "packed_rows.h",
         "report.cc",
         ":assets",
     ],
@@ -36,6 +36,7 @@ bfc_library(
         "//allocator/base",
         "//allocator/dump",
         "//tools/cli/analysis",
+        "//tools/cli/json",
         "//tools/cli/readers",
         "@com_google_absl//absl/strings",
     ],

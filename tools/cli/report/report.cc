@@ -4,18 +4,22 @@
 #include <unordered_map>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
 #include "tools/cli/analysis/pages.h"
 #include "tools/cli/analysis/regions.h"
+#include "tools/cli/json/json_writer.h"
 #include "tools/cli/report/assets.h"
-#include "tools/cli/report/encoding.h"
 #include "tools/cli/report/history.h"
+#include "tools/cli/report/packed_rows.h"
 
 namespace bfc {
 namespace {
 
-// page/data.js describes the result of every Encode function.
+// Each Write function below produces one of the types that page/data.js declares, so change the two together.
+// JavaScript rounds numbers above 2^53, so addresses are sent in two halves, and step ids as text.
 
 struct OwnerRow {
   uint64_t bytes = 0;
@@ -23,22 +27,25 @@ struct OwnerRow {
   uint64_t largest = 0;
   uint64_t padding = 0;
   uint64_t obstacle_bytes = 0;
-  uint64_t age = 0;  // As from EncodeAge.
+  uint64_t age = 0;  // Of the oldest block, as EncodeAge gives it.
 };
 
-Json EncodeLines(const std::vector<std::string>& lines) {
-  std::vector<Json> texts;
-  texts.reserve(lines.size());
-  for (const std::string& line : lines) texts.push_back(Json::Text(line));
-  return Json::Array(texts);
+// All text from a file goes through here, so that the page shows control characters as escapes, as a terminal does.
+std::string DisplayText(std::string_view text) {
+  constexpr size_t kMaxBytes = 4096;
+  return Printable(text, kMaxBytes);
 }
 
-// One more than the actions since the chunk's own, or 0 if unknown.
+void WriteLines(const std::vector<std::string>& lines, JsonWriter& json) {
+  json.List(lines, [&](const std::string& line) { json.Value(DisplayText(line)); });
+}
+
+// The chunk's age in actions, plus one. A varint has no null, so 0 stands for an age that is not known.
 uint64_t EncodeAge(const MapChunk& chunk, const MapHeader& header) {
   return chunk.action_count == 0 ? 0 : Excess(header.action_count, chunk.action_count) + 1;
 }
 
-Json EncodeOwners(const MemoryMap& map, const std::vector<size_t>& obstacles) {
+void WriteOwners(const MemoryMap& map, const std::vector<size_t>& obstacles, JsonWriter& json) {
   std::vector<OwnerRow> owners(map.owners.size());
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state != ChunkState::kLive) continue;
@@ -55,22 +62,25 @@ Json EncodeOwners(const MemoryMap& map, const std::vector<size_t>& obstacles) {
   for (const OwnerRow& owner : owners) {
     rows.Add({owner.bytes, owner.blocks, owner.largest, owner.padding, owner.obstacle_bytes, owner.age});
   }
-  return Json::Object({{"names", EncodeLines(map.owners)}, {"totals", rows.ToJson()}});
+  json.Object([&] {
+    WriteLines(map.owners, json.Key("names"));
+    rows.Write(json.Key("totals"));
+  });
 }
 
-Json EncodeBins(const MemoryMap& map) {
+void WriteBins(const MemoryMap& map, JsonWriter& json) {
   PackedRows rows;
   for (const BinUsage& bin : SumBins(map)) rows.Add({bin.bytes_in_use, bin.bytes, bin.chunks_in_use, bin.chunks});
-  return rows.ToJson();
+  rows.Write(json);
 }
 
-// Chunks go without addresses, which the page adds up from the start of each region.
-Json EncodeMap(const MemoryMap& map, const std::vector<size_t>& obstacles) {
+// Chunks are written without their addresses. The page works those out by adding up sizes from each region's start.
+void WriteMap(const MemoryMap& map, const std::vector<size_t>& obstacles, JsonWriter& json) {
   PackedRows chunks;
   PackedRows details;
   PackedRows regions;
   std::unordered_map<uint64_t, uint64_t> step_indexes;
-  std::vector<Json> steps;
+  std::vector<std::string> steps;
   for (const ChunkSpan region : SplitByRegion(map)) {
     const uint64_t address = map.chunks[region.first].address;
     regions.Add({region.first, address >> 32, address & UINT32_MAX});
@@ -79,21 +89,24 @@ Json EncodeMap(const MemoryMap& map, const std::vector<size_t>& obstacles) {
     chunks.Add({chunk.size, uint64_t{chunk.owner} * 4 + static_cast<uint64_t>(chunk.state)});
     if (chunk.state == ChunkState::kFree) continue;
     const auto [step, is_new] = step_indexes.try_emplace(chunk.step, steps.size());
-    if (is_new) steps.push_back(Json::Text(std::to_string(chunk.step)));
+    if (is_new) steps.push_back(std::to_string(chunk.step));
     const uint64_t padding = chunk.requested_size == 0 ? 0 : Excess(chunk.size, chunk.requested_size);
     details.Add({padding, EncodeAge(chunk, map), step->second});
   }
   PackedRows obstacle_rows;
   for (const size_t i : obstacles) obstacle_rows.Add({i});
-  return Json::Object({{"chunks", chunks.ToJson()},
-                       {"details", details.ToJson()},
-                       {"regions", regions.ToJson()},
-                       {"obstacles", obstacle_rows.ToJson()},
-                       {"steps", Json::Array(steps)}});
+  json.Object([&] {
+    chunks.Write(json.Key("chunks"));
+    details.Write(json.Key("details"));
+    regions.Write(json.Key("regions"));
+    obstacle_rows.Write(json.Key("obstacles"));
+    json.Key("steps").List(steps);
+  });
 }
 
-Json EncodeCurve(const UsageCurve& curve) {
-  if (curve.points.empty()) return Json::Null();
+// Each point's time is written as its distance from the one before, which makes a shorter varint.
+void WriteCurve(const UsageCurve& curve, JsonWriter& json) {
+  if (curve.points.empty()) return json.Value(std::nullopt);
   PackedRows points;
   uint64_t time = 0;
   for (const CurvePoint& point : curve.points) points.Add({point.time - std::exchange(time, point.time), point.bytes});
@@ -101,35 +114,39 @@ Json EncodeCurve(const UsageCurve& curve) {
   for (const CurveFailure& failure : curve.failures) {
     failures.Add({failure.point.time, failure.point.bytes, failure.request_bytes});
   }
-  return Json::Object({{"points", points.ToJson()},
-                       {"failures", failures.ToJson()},
-                       {"samples", Json::Number(curve.samples)},
-                       {"runLength", Json::Number(curve.run_length)},
-                       {"overwritten", Json::Number(curve.overwritten)},
-                       {"fromTrace", Json::Bool(curve.from_trace)}});
+  json.Object([&] {
+    points.Write(json.Key("points"));
+    failures.Write(json.Key("failures"));
+    json.Member("samples", curve.samples);
+    json.Member("runLength", curve.run_length);
+    json.Member("overwritten", curve.overwritten);
+    json.Member("fromTrace", curve.from_trace);
+  });
 }
 
-Json EncodeUsage(const std::optional<Usage>& usage, bool knows_free) {
-  if (!usage) return Json::Null();
-  return Json::Object({{"inUse", Json::Number(usage->bytes_in_use)},
-                       {"requested", Json::Number(usage->requested_bytes)},
-                       {"pending", Json::Number(usage->pending_bytes)},
-                       {"graphHeld", Json::Number(usage->graph_bytes)},
-                       {"free", Json::Number(usage->free_bytes)},
-                       {"largestFree", Json::Number(usage->largest_free_bytes)},
-                       {"blocks", Json::Number(usage->chunks_in_use)},
-                       {"holes", Json::Number(usage->chunks_free)},
-                       {"knowsFree", Json::Bool(knows_free)}});
+void WriteUsage(const std::optional<Usage>& usage, bool knows_free, JsonWriter& json) {
+  json.ObjectOrNull(usage, [&](const Usage& known) {
+    json.Member("inUse", known.bytes_in_use);
+    json.Member("requested", known.requested_bytes);
+    json.Member("pending", known.pending_bytes);
+    json.Member("graphHeld", known.graph_bytes);
+    json.Member("free", known.free_bytes);
+    json.Member("largestFree", known.largest_free_bytes);
+    json.Member("blocks", known.chunks_in_use);
+    json.Member("holes", known.chunks_free);
+    json.Member("knowsFree", knows_free);
+  });
 }
 
-Json EncodeRequest(const std::optional<FailedRequest>& request) {
-  if (!request) return Json::Null();
-  return Json::Object({{"bytes", Json::Number(request->requested_bytes)},
-                       {"rounded", Json::Number(request->rounded_bytes)},
-                       {"owner", Json::Text(request->owner)}});
+void WriteRequest(const std::optional<FailedRequest>& failure, JsonWriter& json) {
+  json.ObjectOrNull(failure, [&](const FailedRequest& request) {
+    json.Member("bytes", request.requested_bytes);
+    json.Member("rounded", request.rounded_bytes);
+    json.Member("owner", DisplayText(request.owner));
+  });
 }
 
-Json EncodeSettings(const MapHeader& header) {
+std::vector<std::string> DescribeSettings(const MapHeader& header) {
   std::vector<std::string> settings;
   if (!header.backing.empty()) settings.push_back("backing=" + header.backing);
   if (!header.growth.empty()) settings.push_back("growth=" + header.growth);
@@ -141,7 +158,7 @@ Json EncodeSettings(const MapHeader& header) {
   if (header.page_moves != 0) settings.push_back(Counted(header.page_moves, "page move"));
   if (header.device_ordinal) settings.push_back(absl::StrCat("device ", *header.device_ordinal));
   if (header.process && header.process->rank) settings.push_back(absl::StrCat("rank ", *header.process->rank));
-  return EncodeLines(settings);
+  return settings;
 }
 
 // The moment of a trace that its owners and bins are shown for: the last failure, or else the peak.
@@ -151,7 +168,7 @@ uint64_t TellingTime(const UsageCurve& curve) {
   return std::max_element(curve.points.begin(), curve.points.end(), by_bytes)->time;
 }
 
-Json EncodeSection(const ReportSection& section) {
+void WriteSectionMembers(const ReportSection& section, JsonWriter& json) {
   const Record& record = *section.record;
   const MemoryMap& map = record.map;
   std::optional<Usage> usage = record.stated_usage;
@@ -162,40 +179,57 @@ Json EncodeSection(const ReportSection& section) {
   const MemoryMap traced = blocks_from_trace ? BlocksLiveAt(*record.trace, TellingTime(curve)) : MemoryMap();
   const MemoryMap& blocks = record.has_chunks ? map : traced;
 
-  return Json::Object({{"explanation", EncodeLines(section.explanation)},
-                       {"caveats", EncodeLines(record.caveats)},
-                       {"settings", EncodeSettings(map)},
-                       {"request", EncodeRequest(map.failure)},
-                       {"limit", Json::Number(map.limit_bytes)},
-                       {"usage", EncodeUsage(usage, !record.stated_usage || record.states_free_bytes)},
-                       {"map", record.has_chunks ? EncodeMap(map, section.obstacles) : Json::Null()},
-                       {"curve", EncodeCurve(curve)},
-                       {"blocksFromTrace", Json::Bool(blocks_from_trace)},
-                       {"owners", EncodeOwners(blocks, section.obstacles)},
-                       {"bins", EncodeBins(blocks)}});
+  WriteLines(section.explanation, json.Key("explanation"));
+  WriteLines(record.caveats, json.Key("caveats"));
+  WriteLines(DescribeSettings(map), json.Key("settings"));
+  WriteRequest(map.failure, json.Key("request"));
+  json.Member("limit", map.limit_bytes);
+  WriteUsage(usage, !record.stated_usage || record.states_free_bytes, json.Key("usage"));
+  json.Key("map");
+  record.has_chunks ? WriteMap(map, section.obstacles, json) : json.Value(std::nullopt);
+  WriteCurve(curve, json.Key("curve"));
+  json.Member("blocksFromTrace", blocks_from_trace);
+  WriteOwners(blocks, section.obstacles, json.Key("owners"));
+  WriteBins(blocks, json.Key("bins"));
 }
 
-void AppendData(const std::string& id, const Json& data, std::string& page) {
-  absl::StrAppend(&page, "<script type=\"application/json\" id=\"", id, "\">", data.text(), "</script>\n");
+// Appends JSON to the page inside a <script> element. There "</script" would end the element and "<!--" would open a
+// comment, so every "<" is escaped. In JSON it can occur only within a string, where the escape means the same.
+struct ScriptSink {
+  void Write(std::string_view json) { page += absl::StrReplaceAll(ToAbsl(json), {{"<", "\\u003c"}}); }
+
+  std::string& page;
+};
+
+// Appends an element that holds one JSON object, which the page reads by `id`.
+template <typename WriteMembers>
+void AppendData(const std::string& id, std::string& page, WriteMembers write_members) {
+  absl::StrAppend(&page, R"(<script type="application/json" id=")", id, R"(">)");
+  ScriptSink sink = {page};
+  JsonWriter json(sink);
+  json.Object([&] { write_members(json); });
+  page += "</script>\n";
 }
 
 }  // namespace
 
 std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections, size_t opening) {
   std::string page(kPageBeforeData);
-  std::vector<Json> entries;
-  for (const ReportSection& section : sections) {
-    // An element each, so that the page parses only the section that it shows.
-    AppendData(absl::StrCat("record-", entries.size()), EncodeSection(section), page);
-    const MemoryMap& map = section.record->map;
-    entries.push_back(Json::Object({{"number", Json::Number(section.number)},
-                                    {"name", Json::Text(map.allocator_name)},
-                                    {"request", EncodeRequest(map.failure)}}));
+  // Each section has an element of its own, so that the page parses only the one that it shows.
+  for (size_t i = 0; i < sections.size(); ++i) {
+    AppendData(absl::StrCat("record-", i), page, [&](JsonWriter& json) { WriteSectionMembers(sections[i], json); });
   }
-  AppendData("contents",
-             Json::Object(
-                 {{"title", Json::Text(title)}, {"records", Json::Array(entries)}, {"opening", Json::Number(opening)}}),
-             page);
+  AppendData("contents", page, [&](JsonWriter& json) {
+    json.Member("title", DisplayText(title));
+    json.Key("records").List(sections, [&](const ReportSection& section) {
+      json.Object([&] {
+        json.Member("number", section.number);
+        json.Member("name", DisplayText(section.record->map.allocator_name));
+        WriteRequest(section.record->map.failure, json.Key("request"));
+      });
+    });
+    json.Member("opening", opening);
+  });
   page += kPageAfterData;
   return page;
 }
