@@ -33,16 +33,59 @@ bfc_test(
     ],
 )
 
-bfc_test(
-    name = "explain_test",
-    size = "small",
-    srcs = ["explain_test.cc"],
-    tags = ["one_thread"],
+bfc_library(
+    name = "explain_fixture",
+    testonly = True,
+    hdrs = ["explain_fixture.h"],
     deps = [
         ":command_test",
-        "//:bfc",
         "//proto:memory_dump",
     ],
+)
+
+bfc_test(
+    name = "explain_verdict_test",
+    srcs = ["explain_verdict_test.cc"],
+    tags = ["one_thread"],
+    deps = [":explain_fixture"],
+)
+
+bfc_test(
+    name = "explain_advice_test",
+    srcs = ["explain_advice_test.cc"],
+    tags = ["one_thread"],
+    deps = [":explain_fixture"],
+)
+
+bfc_test(
+    name = "explain_history_test",
+    srcs = ["explain_history_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        ":explain_fixture",
+        "//:bfc",
+    ],
+)
+
+bfc_test(
+    name = "explain_inputs_test",
+    srcs = ["explain_inputs_test.cc"],
+    tags = ["one_thread"],
+    deps = [":explain_fixture"],
+)
+
+bfc_test(
+    name = "diff_test",
+    srcs = ["diff_test.cc"],
+    tags = ["one_thread"],
+    deps = [":explain_fixture"],
+)
+
+bfc_test(
+    name = "report_command_test",
+    srcs = ["report_command_test.cc"],
+    tags = ["one_thread"],
+    deps = [":explain_fixture"],
 )
 
 bfc_test(
