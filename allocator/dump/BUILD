@@ -10,6 +10,7 @@ bfc_library(
     deps = [
         "//allocator/base",
         "//allocator/include:types",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/strings:str_format",
     ],

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "allocator/base/align.h"
@@ -13,7 +14,7 @@ namespace bfc {
 namespace {
 
 constexpr size_t kOwnersShown = 4;
-constexpr size_t kPinsShown = 3;
+constexpr size_t kSparsePageOwnersShown = 3;
 constexpr size_t kNameBytes = 80;
 constexpr size_t kErrorBytes = 200;
 
@@ -32,6 +33,7 @@ std::string DescribeRefusal(const MapHeader& header, const Usage& usage) {
   return text;
 }
 
+// Says why the room under the limit could not be used. The reason depends on the kind of pool.
 std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   const uint64_t limit = *header.limit_bytes;
   const FailedRequest& request = *header.failure;
@@ -46,7 +48,7 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
         Printable(request.end, kNameBytes), FormatBytes(request.end_largest_free_bytes));
   }
   if (header.page_bytes != 0) {
-    // The small zone's pages can use what is left of the limit after the last large page.
+    // The limit need not be a whole number of large pages. The small zone's pages can use part of the remainder.
     const uint64_t smallest = header.small_zone.bytes != 0 ? header.small_page_bytes : header.page_bytes;
     std::string pages = FormatBytes(header.page_bytes);
     if (smallest != header.page_bytes) pages += Formatted(" (%s for small blocks)", FormatBytes(smallest));
@@ -68,17 +70,18 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   return text + ".";
 }
 
-std::string DescribePins(const std::vector<PagePin>& pins) {
+std::string DescribeSparsePages(const std::vector<PagePin>& pins) {
   std::vector<std::string> parts;
-  for (size_t i = 0; i < std::min(pins.size(), kPinsShown); ++i) {
+  for (size_t i = 0; i < std::min(pins.size(), kSparsePageOwnersShown); ++i) {
     parts.push_back(Formatted("%s pins %s with %s", OwnerName(pins[i].name), Counted(pins[i].pages, "page"),
                               FormatBytes(pins[i].live_bytes)));
   }
   return absl::StrCat("Small blocks hold whole pages: ", absl::StrJoin(parts, "; "), ".");
 }
 
-// Memory that has been freed and still could not be used.
-std::string DescribeHolds(const FailedRequest& request, const Usage& usage) {
+// Lists what kept the pool from reusing or releasing memory: pending frees, graphs, pinned pages and an open capture.
+// Empty if there was nothing of the kind.
+std::string DescribeUnavailableMemory(const FailedRequest& request, const Usage& usage) {
   std::vector<std::string> parts;
   if (usage.pending_bytes != 0) parts.push_back(FormatBytes(usage.pending_bytes) + " is freed but waits for a stream.");
   if (usage.graph_bytes != 0) {
@@ -138,6 +141,7 @@ Verdict Judge(const MapHeader& header, const Usage& usage) {
 }
 
 bool WaitsExplainFailure(const MapHeader& header, const Usage& usage) {
+  ABSL_ASSERT(header.failure.has_value() && header.limit_bytes.has_value());
   const uint64_t room = Excess(*header.limit_bytes, usage.bytes_in_use);
   return Excess(room, usage.pending_bytes + usage.graph_bytes) < header.failure->rounded_bytes;
 }
@@ -163,14 +167,15 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
       lines.push_back("The refusal: " + Printable(request.backing_error, kErrorBytes));
   } else {
     lines.push_back(DescribeFragmentation(header, usage));
-    if (!pins.empty() && !WaitsExplainFailure(header, usage)) lines.push_back(DescribePins(pins));
+    if (!pins.empty() && !WaitsExplainFailure(header, usage)) lines.push_back(DescribeSparsePages(pins));
   }
-  if (std::string holds = DescribeHolds(request, usage); !holds.empty()) lines.push_back(std::move(holds));
+  if (std::string line = DescribeUnavailableMemory(request, usage); !line.empty()) lines.push_back(std::move(line));
   return lines;
 }
 
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
                            const std::vector<PagePin>& pins) {
+  ABSL_ASSERT(header.failure.has_value() && header.limit_bytes.has_value());
   const FailedRequest& request = *header.failure;
   std::string text = Formatted(
       "%s is out of memory (%s): cannot allocate %s (%d bytes)", Printable(header.allocator_name, kNameBytes),

@@ -1,4 +1,8 @@
-// Why a request failed, in words. The allocator's error and `bfc explain` both come from here.
+// Decides why a request failed, and puts that into words. The allocator's out-of-memory error and `bfc explain` both
+// come from here, so they always agree.
+//
+// Text from labels and files is escaped, so the results are safe to print. These functions keep no state, and may be
+// called from any thread.
 #ifndef BFC_ALLOCATOR_DUMP_DIAGNOSIS_H_
 #define BFC_ALLOCATOR_DUMP_DIAGNOSIS_H_
 
@@ -11,20 +15,28 @@
 
 namespace bfc {
 
-// kNoFailure if the header has no failed request; kUnknown if it has one and no limit.
+// The first of these that applies:
+//   kNoFailure      The header has no failed request.
+//   kUnknown        The header has no limit.
+//   kTooLarge       The request alone exceeds the limit.
+//   kFull           The request plus the bytes in use exceed the limit.
+//   kDeviceRefused  The limit had room, but the backing would not give more.
+//   kFragmented     The limit had room, but the pool could not use it.
 Verdict Judge(const MapHeader& header, const Usage& usage);
 
-// A sentence that gives the verdict's sizes, then a sentence for each further cause. At most three in all.
+// One line that gives the sizes behind the verdict, and up to two more for contributing causes.
 std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage, const std::vector<PagePin>& pins);
 
-// The allocator's error for a header with a failure and a limit: at most 11 lines, leaving one for the dump.
+// The text of the allocator's out-of-memory error. The header must have a failure and a limit. It takes at most 11
+// lines, and the caller adds one that names the dump.
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
                            const std::vector<PagePin>& pins);
 
-// Of a fragmented pool: frees that still wait leave too little, however the rest were laid out.
+// Whether pending and graph-held bytes alone explain a kFragmented verdict: with them set aside, the limit has no room
+// for the request, however the live blocks are laid out. The header must have a failure and a limit.
 bool WaitsExplainFailure(const MapHeader& header, const Usage& usage);
 
-// For a pool that is destroyed with blocks in use: whose they are.
+// The warning for a pool that is destroyed with blocks still in use. It lists their largest owners.
 std::string LeakMessage(const MemoryMap& map);
 
 }  // namespace bfc

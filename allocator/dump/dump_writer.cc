@@ -1,4 +1,5 @@
-// The field numbers are those of proto/memory_dump.proto, against which the tests read every one back.
+// The field numbers here must match proto/memory_dump.proto. The tests check that by parsing every field back with the
+// generated code. Fields from 1000 up are bfc's additions to TensorFlow's schema.
 #include "allocator/dump/dump_writer.h"
 
 #include "allocator/base/wire_writer.h"
@@ -13,7 +14,7 @@ void WriteChunk(const MemoryMap& map, const MapChunk& chunk, WireWriter& out) {
     out.Integer({1, "address"}, chunk.address);
     out.Integer({2, "size"}, chunk.size);
     out.Integer({3, "requested_size"}, chunk.requested_size);
-    out.Integer({4, "bin"}, live ? UINT64_MAX : DumpBinOf(chunk.size));
+    out.Integer({4, "bin"}, live ? UINT64_MAX : DumpBinOf(chunk.size));  // -1 for a live chunk, which is in no bin.
     out.Text({5, "op_name"}, map.owners[chunk.owner]);
     out.Integer({6, "freed_at_count"}, live ? 0 : chunk.action_count);
     out.Integer({7, "action_count"}, live ? chunk.action_count : 0);
@@ -70,7 +71,7 @@ void WriteFailure(const FailedRequest& request, WireWriter& out) {
   });
 }
 
-void WriteSurroundings(const MapHeader& header, WireWriter& out) {
+void WriteDeviceAndProcess(const MapHeader& header, WireWriter& out) {
   if (const auto& device = header.device) {
     out.Message({1004, "device"}, [&] {
       out.Integer({1, "total_bytes"}, device->total_bytes);
@@ -88,7 +89,8 @@ void WriteSurroundings(const MapHeader& header, WireWriter& out) {
   }
 }
 
-// A parser takes fields in any order. With the chunks last, a reader can tell that a file is cut short.
+// Protobuf accepts fields in any order, so the totals go before the chunks. A file that was cut short then has totals
+// that its chunks do not add up to, and a reader can tell.
 void WriteAllButChunks(const MemoryMap& map, WireWriter& out) {
   out.Text({1, "allocator_name"}, map.allocator_name);
   WriteBins(map, out);
@@ -107,7 +109,7 @@ void WriteAllButChunks(const MemoryMap& map, WireWriter& out) {
     out.Integer({2, "size"}, range.bytes);
   };
   for (const AddressRange& region : map.regions) out.Message({1003, "region"}, [&] { write_range(region); });
-  WriteSurroundings(map, out);
+  WriteDeviceAndProcess(map, out);
   out.Text({1006, "backing"}, map.backing);
   out.Text({1007, "growth"}, map.growth);
   out.Text({1008, "split"}, map.split);

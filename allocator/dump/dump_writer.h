@@ -1,4 +1,7 @@
-// A memory map as a MemoryDump, in memory or on disk.
+// Serialises a memory map as a MemoryDump (proto/memory_dump.proto), in memory or to a file.
+//
+// It writes protobuf's wire format directly, without building a message. The chunks always come last, which lets a
+// reader detect a truncated file. These functions keep no state, and may be called from any thread.
 #ifndef BFC_ALLOCATOR_DUMP_DUMP_WRITER_H_
 #define BFC_ALLOCATOR_DUMP_DUMP_WRITER_H_
 
@@ -11,11 +14,12 @@
 
 namespace bfc {
 
+// The `format_version` that every dump carries.
 inline constexpr uint32_t kDumpFormatVersion = 1;
 
 std::string SerializeMemoryDump(const MemoryMap& map);
 
-// Streams the chunks, so it needs little memory.
+// The file appears whole or not at all. Chunks are written in batches, so a large map needs little extra memory.
 absl::Status WriteMemoryDump(const MemoryMap& map, const std::string& path, FileAccess access);
 
 }  // namespace bfc

@@ -1,7 +1,9 @@
 // MemoryMap: one allocator at one moment, whether taken from a live pool or read from a file.
 //
-// Chunks are in address order, never overlap, and tile the regions. A source that does not record a
-// fact leaves it empty. Plain data, with no threading rule.
+// Chunks are in address order, never overlap, and cover the regions with no gaps. Where a source does not record a
+// fact, its field is left empty or 0. Plain data, with no threading rule.
+//
+// An "action" is one allocation or free. Actions are numbered from 1, and serve as the map's clock.
 #ifndef BFC_ALLOCATOR_DUMP_MEMORY_MAP_H_
 #define BFC_ALLOCATOR_DUMP_MEMORY_MAP_H_
 
@@ -18,15 +20,16 @@ namespace bfc {
 enum class ChunkState : uint8_t {
   kFree,
   kLive,
-  kPending,    // Freed, and waiting for a stream.
-  kGraphHeld,  // Freed, and waiting for a graph to be destroyed.
+  kPending,    // Freed on a stream whose earlier work may still use it.
+  kGraphHeld,  // Freed, but reserved until the CUDA graph that uses it is destroyed.
 };
 
 struct MapChunk {
   uint64_t address = 0;
-  uint64_t size = 0;
+  uint64_t size = 0;            // Including padding.
   uint64_t requested_size = 0;  // 0 unless live.
-  uint64_t action_count = 0;    // When it was allocated or, if waiting, freed. 0 if unknown.
+  // The action that allocated a live chunk, or that freed a pending or graph-held one. 0 if it is not known.
+  uint64_t action_count = 0;
   uint64_t step = 0;
   uint32_t owner = 0;  // Indexes MemoryMap::owners.
   ChunkState state = ChunkState::kFree;
@@ -40,20 +43,22 @@ struct FailedRequest {
   uint64_t alignment = kMinAlignment;
   std::string owner;
   uint64_t step = 0;
+  // The limit had room, but the device or host would not give more memory. `backing_error` is what it said.
   bool backing_refused = false;
   std::string backing_error;
-  bool during_capture = false;
-  // Of a two-ended pool that was not simply full: "lower" or "upper", and the most that it could have had.
+  bool during_capture = false;  // A CUDA graph capture was open.
+  // Set only for a two-ended pool that was not simply full: the end that was asked, "lower" or "upper", and the largest
+  // block that that end could have given.
   std::string end;
   uint64_t end_largest_free_bytes = 0;
-  uint64_t pinned_bytes = 0;  // Pinned by the program, in use or not.
+  uint64_t pinned_bytes = 0;  // Bytes under PinPages, whether or not their blocks are still live.
 };
 
 struct ProcessInfo {
   std::string host;
   int64_t pid = 0;
-  std::optional<int64_t> rank;
-  int64_t unix_micros = 0;
+  std::optional<int64_t> rank;  // In a distributed job.
+  int64_t unix_micros = 0;      // When the map was taken.
 };
 
 // The part of a map whose size does not depend on the number of chunks.
@@ -61,11 +66,12 @@ struct MapHeader {
   std::string allocator_name;
   std::optional<FailedRequest> failure;
   std::optional<uint64_t> limit_bytes;
-  uint64_t headroom_bytes = 0;
-  uint64_t page_bytes = 0;  // 0 unless the pool is paged.
+  uint64_t headroom_bytes = 0;  // What the pool leaves free on the device for others.
+  uint64_t page_bytes = 0;      // 0 unless the pool is paged.
   // The addresses that a paged pool keeps for small blocks, and the size of their pages. Empty if none.
   AddressRange small_zone;
   uint64_t small_page_bytes = 0;
+  // The values of the options with these names. Only bfc records them.
   std::string backing;
   std::string growth;
   std::string split;
@@ -73,13 +79,14 @@ struct MapHeader {
   std::optional<DeviceTotals> device;
   std::optional<ProcessInfo> process;
 
-  uint64_t action_count = 0;
+  uint64_t action_count = 0;  // The number of the latest action.
   uint64_t num_allocs = 0;
   uint64_t peak_bytes_in_use = 0;
   uint64_t peak_pool_bytes = 0;
   uint64_t largest_alloc_size = 0;
   uint64_t page_moves = 0;
 
+  // The size of the page that holds `address`, or 0 if the pool is not paged.
   uint64_t PageBytesAt(uint64_t address) const {
     return address - small_zone.address < small_zone.bytes ? small_page_bytes : page_bytes;
   }
@@ -88,7 +95,7 @@ struct MapHeader {
 struct MemoryMap : MapHeader {
   std::vector<AddressRange> regions;
   std::vector<MapChunk> chunks;
-  std::vector<std::string> owners = {""};  // Distinct. The first, empty, is "no label".
+  std::vector<std::string> owners = {""};  // Distinct labels. The first is empty, and means "no label".
   History history;
 };
 

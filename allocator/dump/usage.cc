@@ -77,26 +77,28 @@ std::vector<OwnerUsage> SumOwners(const MemoryMap& map) {
 std::vector<PagePin> FindPagePins(const MemoryMap& map) {
   if (map.page_bytes == 0) return {};
   std::vector<PagePin> pins(map.owners.size());
-  std::vector<uint64_t> last_pinned(map.owners.size(), UINT64_MAX);
+  // Keeps an owner with several blocks on one page from counting that page twice.
+  std::vector<uint64_t> last_counted_page(map.owners.size(), UINT64_MAX);
 
+  // Chunks are in address order, so pages are visited one at a time. These describe the current one.
   uint64_t page = 0;  // Its address.
   uint64_t page_live = 0;
-  std::vector<std::pair<uint32_t, uint64_t>> tenants;  // Owner and bytes, on `page`.
-  const auto leave_page = [&] {
-    for (const auto& [owner, bytes] : tenants) {
+  std::vector<std::pair<uint32_t, uint64_t>> on_page;  // The owner and bytes of each block's part.
+  const auto finish_page = [&] {
+    for (const auto& [owner, bytes] : on_page) {
       if (page_live >= map.PageBytesAt(page) / 2) break;
       pins[owner].live_bytes += bytes;
-      if (std::exchange(last_pinned[owner], page) != page) ++pins[owner].pages;
+      if (std::exchange(last_counted_page[owner], page) != page) ++pins[owner].pages;
     }
-    tenants.clear();
+    on_page.clear();
     page_live = 0;
   };
   const auto add = [&](uint32_t owner, uint64_t address, uint64_t bytes) {
     const uint64_t start = address - address % map.PageBytesAt(address);
-    if (start != page) leave_page();
+    if (start != page) finish_page();
     page = start;
     page_live += bytes;
-    tenants.emplace_back(owner, bytes);
+    on_page.emplace_back(owner, bytes);
   };
 
   for (const MapChunk& chunk : map.chunks) {
@@ -108,7 +110,7 @@ std::vector<PagePin> FindPagePins(const MemoryMap& map) {
     add(chunk.owner, chunk.address, head);
     if (tail != 0) add(chunk.owner, chunk.end() - tail, tail);
   }
-  leave_page();
+  finish_page();
 
   for (size_t owner = 0; owner < pins.size(); ++owner) {
     if (pins[owner].pages != 0) pins[owner].name = map.owners[owner];

@@ -1,4 +1,6 @@
-// Sums over a memory map: where the bytes are, and whose they are.
+// Totals over a memory map: by state, by owner, by bin and by page.
+//
+// These functions only read the map and keep no state, so they may be called from any thread.
 #ifndef BFC_ALLOCATOR_DUMP_USAGE_H_
 #define BFC_ALLOCATOR_DUMP_USAGE_H_
 
@@ -11,14 +13,14 @@
 
 namespace bfc {
 
-// pool_bytes() is the sum of the first four.
+// A map's totals. Every byte of the pool is in exactly one of the first four.
 struct Usage {
   uint64_t bytes_in_use = 0;
   uint64_t pending_bytes = 0;
   uint64_t graph_bytes = 0;
   uint64_t free_bytes = 0;
 
-  uint64_t requested_bytes = 0;
+  uint64_t requested_bytes = 0;  // The bytes in use, without their padding.
   uint64_t largest_free_bytes = 0;
   uint64_t chunks_in_use = 0;
   uint64_t chunks_free = 0;
@@ -28,22 +30,26 @@ struct Usage {
   double fragmentation() const;
 };
 
+// One owner's live memory.
 struct OwnerUsage {
   std::string name;  // Empty for memory with no label.
   uint64_t bytes = 0;
   uint64_t chunks = 0;
+  // The action and the step that allocated its oldest live block.
   uint64_t oldest_action = 0;
   uint64_t oldest_step = 0;
 };
 
-// Live blocks that keep mostly empty pages from being moved.
+// One owner's share of the sparse pages: those that are under half full. A page cannot be moved or released while any
+// block on it is live, so a few small blocks can waste a lot. This has nothing to do with PinPages.
 struct PagePin {
   std::string name;
   uint64_t pages = 0;
   uint64_t live_bytes = 0;  // The owner's bytes on those pages.
 };
 
-// TensorFlow's bins, which appear only in dumps. Bin n starts at 256 << n bytes.
+// Dumps group chunks into TensorFlow's bins, which are not the bins that the heap uses. Bin n starts at 256 << n bytes,
+// and the last has no upper bound.
 inline constexpr int kDumpBins = 21;
 int DumpBinOf(uint64_t size);
 
@@ -58,7 +64,7 @@ Usage SumUsage(const MemoryMap& map);
 std::array<BinUsage, kDumpBins> SumBins(const MemoryMap& map);
 // The owners of live memory, largest first.
 std::vector<OwnerUsage> SumOwners(const MemoryMap& map);
-// For a paged pool, who is on the pages that are under half full, most pages first.
+// The owners of blocks on sparse pages, those with the most pages first. Empty if the pool is not paged.
 std::vector<PagePin> FindPagePins(const MemoryMap& map);
 
 }  // namespace bfc

@@ -38,6 +38,7 @@ bfc_library(
         "//allocator/dump",
         "//allocator/history",
         "//allocator/include:types",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/strings",
         "@com_google_absl//absl/time",
     ],

@@ -11,15 +11,16 @@ namespace {
 // XProf reads these stats as int64 only.
 XValue Signed(uint64_t value) { return static_cast<int64_t>(value); }
 
-XValue If(bool present, XValue value) { return present ? value : XValue(); }
+// An empty value makes the builder leave the stat out.
+XValue ValueIf(bool present, XValue value) { return present ? value : XValue(); }
 
 }  // namespace
 
 void MemoryEventWriter::Add(const MemoryEvent& event) {
   using Kind = MemoryEvent::Kind;
   last_ps_ = std::max(event.offset_ps, last_ps_ + 1);
-  // Only an allocation starts a step: a thread that just frees has usually set none. Nor does step 0
-  // interrupt another, since that is what a helper thread has.
+  // Steps are set per thread, and a thread that sets none has step 0. So that such threads do not cut the current step
+  // short, only an allocation can start a new step, and step 0 can only be the first.
   const bool is_new_step = step_ != event.step && (event.step != 0 || !step_);
   if (steps_ && event.kind == Kind::kAllocation && !event.already_live && is_new_step) {
     EndStep(last_ps_);
@@ -44,16 +45,16 @@ void MemoryEventWriter::Add(const MemoryEvent& event) {
                       {"peak_bytes_in_use", Signed(peak_bytes_in_use_)},
                       {"requested_bytes", Signed(event.requested_size)},
                       {"allocation_bytes", Signed(event.size)},
-                      {"addr", If(event.kind != Kind::kFailure, Signed(event.address))},
-                      {"tf_op", If(!event.op.empty(), event.op)},
-                      {"id", If(steps_, Signed(event.step))},
-                      {"group_id", If(steps_, Signed(event.step))},
-                      {kStreamStat, If(event.stream.has_value(), event.stream.value_or(0))},
-                      {"alignment", If(event.alignment > 256, event.alignment)},
-                      {kAlreadyLiveStat, If(event.already_live, Signed(1))},
-                      {kStackStat, If(!event.stack.empty(), event.stack), true},
-                      {kLimitStat, If(event.kind == Kind::kFailure && limit_, limit_.value_or(0))},
-                      {kVerdictStat, If(!event.verdict.empty(), event.verdict)},
+                      {"addr", ValueIf(event.kind != Kind::kFailure, Signed(event.address))},
+                      {"tf_op", ValueIf(!event.op.empty(), event.op)},
+                      {"id", ValueIf(steps_, Signed(event.step))},
+                      {"group_id", ValueIf(steps_, Signed(event.step))},
+                      {kStreamStat, ValueIf(event.stream.has_value(), event.stream.value_or(0))},
+                      {"alignment", ValueIf(event.alignment > 256, event.alignment)},
+                      {kAlreadyLiveStat, ValueIf(event.already_live, Signed(1))},
+                      {kStackStat, ValueIf(!event.stack.empty(), event.stack), true},
+                      {kLimitStat, ValueIf(event.kind == Kind::kFailure && limit_, limit_.value_or(0))},
+                      {kVerdictStat, ValueIf(!event.verdict.empty(), event.verdict)},
                   });
 }
 

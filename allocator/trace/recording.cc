@@ -19,18 +19,19 @@ namespace {
 
 using Kind = MemoryEvent::Kind;
 
-class Writer {
+class RecordingWriter {
  public:
-  explicit Writer(Recording recording) : trace_(std::move(recording)), space_(0) {}
+  explicit RecordingWriter(Recording recording) : trace_(std::move(recording)), space_(0) {}
 
   absl::StatusOr<std::string> Write(uint64_t most_bytes) && {
-    Cap(most_bytes);
+    DropActionsToFit(most_bytes);
     WriteMemoryEvents();
     WriteScopes();
     WriteWork();
     if (trace_.parts.streams) WriteDevice();
     XPlaneBuilder& host = space_.Plane(kHostPlane);
-    // Not in the lines' timestamps, which XProf would overflow by turning into picoseconds.
+    // The wall-clock time is a stat rather than the lines' timestamp, because XProf converts timestamps to picoseconds,
+    // and this one would overflow.
     host.SetStat({"start_unix_ns", trace_.start_unix_ns});
     host.SetStat({"growth", std::string_view(trace_.end.growth)});
     host.SetStat({"page_bytes", trace_.end.page_bytes});
@@ -39,7 +40,7 @@ class Writer {
       space_.AddWarning(
           absl::StrCat(ToAbsl(kLostEventsWarning), ": the first ", trace_.earlier_actions_lost, " of ",
                        trace_.earlier_actions_lost + trace_.actions.size(),
-                       capped_ ? " did not fit in protobuf's 2 GiB" : " were overwritten (see trace_events)",
+                       dropped_to_fit_ ? " did not fit in protobuf's 2 GiB" : " were overwritten (see trace_events)",
                        ". The trace opens with the blocks that were live after them."));
     }
     if (trace_.failures_lost != 0) {
@@ -63,6 +64,7 @@ class Writer {
     uint64_t address = 0;
   };
 
+  // Converts a reading of the tick counter to a time since the trace began, clamped to the trace's span.
   int64_t Picoseconds(uint64_t ticks) const {
     const uint64_t length = std::max<uint64_t>(1, Excess(trace_.end_ticks, trace_.start_ticks));
     const auto share =
@@ -70,14 +72,16 @@ class Writer {
     return static_cast<int64_t>(share * 1000 * static_cast<double>(trace_.length_ns));
   }
 
+  // The name of a thread's line. The allocator's own slow work goes on a second line for each thread.
   std::string_view ThreadLine(uint64_t thread, bool for_work = false) {
     const auto [line, is_new] = lines_.try_emplace({thread, for_work});
     if (is_new) line->second = absl::StrCat("Thread ", thread, for_work ? ": allocator" : "");
     return line->second;
   }
 
-  void Cap(uint64_t most_bytes) {
-    // An action may also become a block at the opening, or a span on the device's plane.
+  // Drops the oldest actions until an upper bound on the file's size is within `most_bytes`.
+  void DropActionsToFit(uint64_t most_bytes) {
+    // Besides its memory event, an action may get a span on the device's plane.
     constexpr uint64_t kSpanBytes = 64;
     const auto cost = [&](std::string_view op) {
       return MemoryEventWriter::BytesAtMost(trace_.end.allocator_name, op) + kSpanBytes;
@@ -88,12 +92,14 @@ class Writer {
     size_t first = trace_.actions.size();
     for (; first > 0; --first) {
       const Action& action = trace_.actions[first - 1];
-      // Going back, a free adds a block to the opening as well, and an allocation takes one's place.
+      // Every block has exactly one allocation event, whether recorded or written as already live. Those of the blocks
+      // live at the end are counted above. So keeping an allocation costs nothing more, and keeping a free costs two
+      // events: itself, and its block's allocation.
       const uint64_t bytes = action.is_free() ? 2 * cost(namer_.Name(action.label)) : 0;
       if (bytes > room) break;
       room -= bytes;
     }
-    capped_ = first != 0;
+    dropped_to_fit_ = first != 0;
     trace_.earlier_actions_lost += first;
     trace_.actions.erase(trace_.actions.begin(), trace_.actions.begin() + first);
   }
@@ -113,7 +119,7 @@ class Writer {
   }
 
   // The blocks that were live before the first action, in address order.
-  std::map<uint64_t, MemoryEvent> Opening() {
+  std::map<uint64_t, MemoryEvent> InitiallyLiveBlocks() {
     std::map<uint64_t, MemoryEvent> live;
     for (const MapChunk& chunk : trace_.end.chunks) {
       if (chunk.state != ChunkState::kLive) continue;
@@ -136,11 +142,11 @@ class Writer {
   void WriteMemoryEvents() {
     MemoryEventWriter writer(space_, trace_.end.allocator_name, trace_.end.limit_bytes, trace_.parts.steps);
     const bool starts_late = trace_.earlier_actions_lost != 0 && !trace_.actions.empty();
-    const int64_t opens = starts_late ? Picoseconds(trace_.actions.front().ticks) : 0;
-    for (auto [address, block] : Opening()) {
+    const int64_t start_ps = starts_late ? Picoseconds(trace_.actions.front().ticks) : 0;
+    for (auto [address, block] : InitiallyLiveBlocks()) {
       block.kind = Kind::kAllocation;
       block.already_live = true;
-      block.offset_ps = opens;
+      block.offset_ps = start_ps;
       block.stream.reset();
       block.line = "Already live";
       writer.Add(block);
@@ -149,10 +155,11 @@ class Writer {
     std::stable_sort(trace_.failures.begin(), trace_.failures.end(),
                      [](const Note& a, const Note& b) { return a.place < b.place; });
     uint64_t count = trace_.end.action_count - trace_.actions.size();
-    // One from before the opening would be shown against the wrong blocks.
+    // Drop failures from before the first action that is kept, since they would be shown against the wrong live blocks.
     trace_.failures_lost +=
         std::erase_if(trace_.failures, [count](const Note& failure) { return failure.place < count; });
     auto failure = trace_.failures.begin();
+    // Writes the failures that came after exactly `count` actions, no later than `latest_ps`.
     const auto add_failures = [&](int64_t latest_ps) {
       for (; failure != trace_.failures.end() && failure->place == count; ++failure) {
         writer.Add({.kind = Kind::kFailure,
@@ -181,6 +188,7 @@ class Writer {
     writer.Finish();
   }
 
+  // Sorts the spans as XPlaneBuilder needs them: by start, and the longer first of two that start together.
   void WriteSpans(XPlaneBuilder& plane, std::vector<Span> spans) {
     std::stable_sort(spans.begin(), spans.end(),
                      [](const Span& a, const Span& b) { return std::tie(a.start, b.end) < std::tie(b.start, a.end); });
@@ -223,7 +231,8 @@ class Writer {
     WriteSpans(space_.Plane(kHostPlane), std::move(spans));
   }
 
-  // A free on a stream lasts until the pool finds it finished, or hands any of its memory out again.
+  // Writes the device's plane, with a span for each free on a stream. The span lasts until the pool finds that the
+  // stream has passed the free, or hands out any of its memory again.
   void WriteDevice() {
     XPlaneBuilder& plane = space_.Plane(absl::StrCat("/device:GPU:", trace_.end.device_ordinal.value_or(0)));
     plane.SetStat({"backing", std::string_view(trace_.end.backing)});
@@ -237,6 +246,7 @@ class Writer {
     std::vector<Span> spans;
     std::map<uint64_t, std::string> lines;
     std::map<uint64_t, size_t> pending;  // From each block's end to its span.
+    // Ends the span of every pending block that overlaps this range.
     const auto finish = [&](uint64_t address, uint64_t bytes, uint64_t ticks, std::string_view name) {
       for (auto it = pending.upper_bound(address);
            it != pending.end() && spans[it->second].address < address + bytes;) {
@@ -270,13 +280,13 @@ class Writer {
   XSpaceBuilder space_;
   OwnerNamer namer_;
   std::map<std::pair<uint64_t, bool>, std::string> lines_;
-  bool capped_ = false;
+  bool dropped_to_fit_ = false;
 };
 
 }  // namespace
 
 absl::StatusOr<std::string> SerializeRecording(Recording recording, uint64_t most_bytes) {
-  return Writer(std::move(recording)).Write(most_bytes);
+  return RecordingWriter(std::move(recording)).Write(most_bytes);
 }
 
 }  // namespace bfc

@@ -7,6 +7,7 @@
 #include <climits>
 #include <filesystem>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "allocator/base/process.h"
@@ -33,6 +34,7 @@ absl::StatusOr<std::string> PrepareTracePath(const std::string& place, const std
 }
 
 std::string NumberedTracePath(const std::string& path, int number) {
+  ABSL_ASSERT(path.ends_with(".pb"));
   const size_t stem = path.size() - std::string_view(path.ends_with(".xplane.pb") ? ".xplane.pb" : ".pb").size();
   const std::optional<int64_t> rank = JobRank();
   return absl::StrCat(path.substr(0, stem), rank ? absl::StrCat(".rank", *rank) : "",
@@ -40,7 +42,7 @@ std::string NumberedTracePath(const std::string& path, int number) {
 }
 
 std::string ClaimTracePath(const std::string& path) {
-  // A list with no lock, which a fork could leave held.
+  // Claims go on a lock-free list that is never freed. A mutex would not do, because a fork could leave it locked.
   struct Claim {
     std::string path;
     const Claim* earlier;

@@ -1,4 +1,6 @@
-// Where a trace is saved.
+// Chooses the file that a trace is saved to, so that ranks and allocators do not overwrite one another's.
+//
+// Every function is thread-safe and takes no lock.
 #ifndef BFC_ALLOCATOR_TRACE_TRACE_PATH_H_
 #define BFC_ALLOCATOR_TRACE_TRACE_PATH_H_
 
@@ -8,16 +10,17 @@
 
 namespace bfc {
 
-// A `place` that ends in ".pb" is the file. Any other is an XProf log folder, in which this makes a
-// run and names a file that no other process or allocator uses. Returns an absolute path that can be
-// written, so that a mistake shows before the program has run.
+// Turns the user's `place` into an absolute path, and checks that it can be written, so that a mistake shows before the
+// program has done its work. A `place` that ends in ".pb" is the file itself. Any other is an XProf log folder: this
+// creates a run's folder inside it, and picks a file name that no other process or allocator uses.
 absl::StatusOr<std::string> PrepareTracePath(const std::string& place, const std::string& allocator_name);
 
-// A `path` that ends in ".pb", with the rank if there is one and `number` if it is over 1: "t.rank3.2.xplane.pb".
+// Inserts the job's rank, if there is one, and `number`, if it is over 1: "t.xplane.pb" becomes "t.rank3.2.xplane.pb".
+// `path` must end in ".pb".
 std::string NumberedTracePath(const std::string& path, int number);
 
-// BFC_OPTIONS gives one path to every allocator of every rank. This numbers it by how often the
-// process has claimed it. Thread-safe.
+// NumberedTracePath, where the number counts this process's calls with the same `path`. It is needed because
+// BFC_OPTIONS gives the same path to every allocator of every rank.
 std::string ClaimTracePath(const std::string& path);
 
 }  // namespace bfc

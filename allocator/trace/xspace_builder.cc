@@ -1,4 +1,5 @@
-// The field numbers are those of proto/xplane.proto, against which the tests read every one back.
+// The field numbers here must match proto/xplane.proto. The tests check that by parsing every field back with the
+// generated code.
 #include "allocator/trace/xspace_builder.h"
 
 #include <algorithm>
@@ -65,7 +66,7 @@ XPlaneBuilder::Line* XPlaneBuilder::LineFor(std::string_view name, int64_t start
     while (!line->open_ends.empty() && line->open_ends.back() <= start_ps) line->open_ends.pop_back();
     if (line->open_ends.empty() || end_ps <= line->open_ends.back()) return line;
   }
-  if (found->second.size() == kMostLinesOfAName) return nullptr;
+  if (found->second.size() == kMaxLinesPerName) return nullptr;
   lines_.push_back({.name = absl::StrCat(ToAbsl(name), " (", found->second.size() + 1, ")")});
   return found->second.emplace_back(&lines_.back());
 }
@@ -73,8 +74,9 @@ XPlaneBuilder::Line* XPlaneBuilder::LineFor(std::string_view name, int64_t start
 void XPlaneBuilder::AddEvent(std::string_view line_name, std::string_view name, int64_t offset_ps, int64_t duration_ps,
                              absl::Span<const NamedStat> stats) {
   Line* const fitting = LineFor(line_name, offset_ps, offset_ps + duration_ps);
+  // An event with no duration nests anywhere, so the second search cannot fail.
   Line& line = fitting != nullptr ? *fitting : *LineFor(line_name, offset_ps, offset_ps);
-  const int64_t hidden_ps = fitting != nullptr ? 0 : std::exchange(duration_ps, 0);
+  const int64_t true_duration_ps = fitting != nullptr ? 0 : std::exchange(duration_ps, 0);
   if (duration_ps != 0) line.open_ends.push_back(offset_ps + duration_ps);
   line.end_ps = std::max(line.end_ps, offset_ps + duration_ps);
 
@@ -84,7 +86,7 @@ void XPlaneBuilder::AddEvent(std::string_view line_name, std::string_view name, 
     out.PresentInteger({2, "offset_ps"}, offset_ps);
     out.Integer({3, "duration_ps"}, duration_ps);
     for (const NamedStat& stat : stats) WriteStat({4, "stats"}, stat, out);
-    if (hidden_ps != 0) WriteStat({4, "stats"}, {"true_duration_ps", hidden_ps}, out);
+    if (true_duration_ps != 0) WriteStat({4, "stats"}, {"true_duration_ps", true_duration_ps}, out);
   });
 }
 
@@ -115,6 +117,8 @@ XPlaneBuilder& XSpaceBuilder::Plane(std::string_view name) {
 }
 
 absl::StatusOr<std::string> XSpaceBuilder::Finish() && {
+  // A message's length comes before its contents. To avoid copying the events at each level of nesting, collect the
+  // file as a list of pieces, fill in each plane's header once its size is known, and join the pieces at the end.
   std::vector<std::string> parts;
   uint64_t total = 0;
   for (XPlaneBuilder& plane : planes_) {

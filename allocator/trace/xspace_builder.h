@@ -1,7 +1,9 @@
-// Builds an XSpace by names, and keeps the format's rules: ids, maps, and events that nest.
+// Builds an XSpace, XProf's profile format. An XSpace holds planes (a host or a device), which hold lines (a thread or
+// a stream), which hold events with named values called stats.
 //
-// Each event is serialised as it is added, since as a message it would take ten times the memory.
-// Knows nothing of memory events. Not thread-safe.
+// Callers refer to everything by name. The builder assigns the ids, writes the metadata tables, and keeps the format's
+// rule that events on one line either nest or do not overlap. Each event is serialised as it is added, since as a
+// protobuf message it would take ten times the memory. Not thread-safe.
 #ifndef BFC_ALLOCATOR_TRACE_XSPACE_BUILDER_H_
 #define BFC_ALLOCATOR_TRACE_XSPACE_BUILDER_H_
 
@@ -27,7 +29,8 @@ inline constexpr uint64_t kLargestXSpace = (uint64_t{1} << 31) - 1;
 struct NamedStat {
   std::string_view name;
   XValue value;
-  // Stores a string once, for one that is long and often repeated. Not every viewer follows references.
+  // Stores the string once and refers to it, for one that is long and often repeated. Not every viewer follows
+  // references.
   bool by_reference = false;
 };
 
@@ -38,9 +41,9 @@ class XPlaneBuilder {
   // Replaces an earlier stat of the same name.
   void SetStat(const NamedStat& stat);
 
-  // Add a line's events in order of start, the outer of two first. An event that would overlap
-  // another without nesting goes on a further line of that name, numbered from 2. When there are
-  // too many of those, it becomes an instant, with the stat `true_duration_ps`.
+  // Add a line's events in order of their start, and the outer one first if two start together. An event that would
+  // overlap another without nesting goes on an overflow line, named "NAME (2)", "NAME (3)" and so on. When those run
+  // out, it is written with no duration, and its real one goes in the stat `true_duration_ps`.
   void AddEvent(std::string_view line, std::string_view name, int64_t offset_ps, int64_t duration_ps,
                 absl::Span<const NamedStat> stats = {});
 
@@ -50,11 +53,11 @@ class XPlaneBuilder {
   struct Line {
     std::string name;
     std::string events;              // Serialised, each with its tag.
-    std::vector<int64_t> open_ends;  // Of the events that the next one may fall inside, outermost first.
+    std::vector<int64_t> open_ends;  // The ends of the events that are still open, outermost first.
     int64_t end_ps = 0;
   };
 
-  // A plane's metadata of one kind. Ids count from 1.
+  // Interns the names of a plane's events, or of its stats, and writes them as a metadata table. Ids count from 1.
   class Names {
    public:
     int64_t Id(std::string_view name);
@@ -65,9 +68,9 @@ class XPlaneBuilder {
     std::unordered_map<std::string_view, int64_t> ids_;  // The keys view `names_`.
   };
 
-  static constexpr size_t kMostLinesOfAName = 8;
+  static constexpr size_t kMaxLinesPerName = 8;
 
-  // Null if the event fits on no line.
+  // The first line of this name on which the event nests, adding one if needed. Null if no more may be added.
   Line* LineFor(std::string_view name, int64_t start_ps, int64_t end_ps);
   void WriteStat(WireField field, const NamedStat& stat, WireWriter& out);
   std::string AllButLines() const;
@@ -83,7 +86,8 @@ class XPlaneBuilder {
 
 class XSpaceBuilder {
  public:
-  // Every line counts from `timestamp_ns`, since XProf orders memory events by their offsets alone.
+  // Every line gets the same `timestamp_ns`, because XProf orders memory events by their offsets and ignores the
+  // line's.
   explicit XSpaceBuilder(int64_t timestamp_ns) : timestamp_ns_(timestamp_ns) {}
 
   // Makes the plane on first use.

@@ -1,4 +1,6 @@
-// The value of a stat in an XSpace. It views its text.
+// XValue: the value of a stat in an XSpace.
+//
+// Strings and bytes are views, so their owner must outlive the value. Plain data, with no threading rule.
 #ifndef BFC_ALLOCATOR_TRACE_XVALUE_H_
 #define BFC_ALLOCATOR_TRACE_XVALUE_H_
 
@@ -13,7 +15,8 @@ struct XBytes {
   friend bool operator==(const XBytes&, const XBytes&) = default;
 };
 
-// A reference to a string is that string. The first alternative is for a stat that is absent or has no value.
+// std::monostate is a stat that is absent or has no value. A string that the file stores by reference appears here as
+// the string itself.
 using XValue = std::variant<std::monostate, double, uint64_t, int64_t, std::string_view, XBytes>;
 
 }  // namespace bfc
