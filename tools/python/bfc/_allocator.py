@@ -1,4 +1,7 @@
-"""Allocators and their blocks. Thread-safe."""
+"""Allocators and their blocks, over the C ABI.
+
+A block keeps its allocator alive, so the pool is destroyed only after its last block is freed. Thread-safe.
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,7 @@ HOST = -1
 class Stats:
     """An allocator's counters at one moment, as in `bfc/stats.h`. Sizes are bytes, and count padding."""
 
-    # In the order of bfc_stats.
+    # The order must match bfc_stats in bfc.h, because _CStats takes its layout from these fields.
     num_allocs: int
     num_frees: int
     num_failures: int
@@ -69,7 +72,10 @@ def _ordinal(device: int) -> int:
 
 
 class _Handle:
-    """A bfc_allocator. Blocks and running calls refer to it, so it cannot be destroyed under either."""
+    """Owns a bfc_allocator, and destroys it with the last reference.
+
+    Every block and every call in progress holds a reference, so the allocator cannot be destroyed while they need it.
+    """
 
     def __init__(self, pointer: int | None) -> None:
         self._as_parameter_ = ctypes.c_void_p(pointer)
@@ -78,7 +84,8 @@ class _Handle:
             raise last_error()
 
     def __del__(self) -> None:
-        # In a reference cycle, this may run before a block's __del__. The library refuses a null allocator.
+        # In a reference cycle, this may run before a block's __del__. Clear the pointer, so that the block's free is
+        # refused by the library instead of using a destroyed allocator.
         pointer, self._as_parameter_.value = self._as_parameter_.value, None
         self._destroy(pointer)
 
@@ -89,17 +96,18 @@ class _Handle:
 class Block:
     """Memory from `Allocator.allocate`. It is freed by `free`, at the end of a `with`, or with its last reference."""
 
-    __slots__ = ("__weakref__", "_address", "_owner", "_size", "_stream")
+    __slots__ = ("__weakref__", "_address", "_handle_slot", "_size", "_stream")
 
     def __init__(self, handle: _Handle, address: int, size: int, stream: int | None) -> None:
-        # A list, since pop gives the handle to only one of several threads.
-        self._owner = [handle]
+        # Holds the handle until the block is freed. It is a list because pop is atomic: if several threads free the
+        # block at once, only one gets the handle.
+        self._handle_slot = [handle]
         self._address, self._size, self._stream = address, size, stream
 
     @property
     def address(self) -> int:
         """0 for a block of no bytes."""
-        self._handle()
+        self._handle()  # Raises if the block has been freed.
         return self._address
 
     @property
@@ -115,19 +123,20 @@ class Block:
         """Frees it in the order of `stream`, or else of the one it was allocated on. Does nothing the second time."""
         stream = self._stream if stream is None else integer(stream, "a stream")
         try:
-            handle = self._owner.pop()
+            handle = self._handle_slot.pop()
         except IndexError:
             return
         if stream is None:
             code = library().bfc_free(handle, self._address)
         else:
             code = library().bfc_free_async(handle, self._address, stream)
+        # DAMAGED reports a stray write, but the block has been freed. After any other error it is still live.
         if code not in (0, DAMAGED):
-            self._owner.append(handle)
+            self._handle_slot.append(handle)
         check(code)
 
     def _handle(self) -> _Handle:
-        for handle in self._owner:
+        for handle in self._handle_slot:
             return handle
         raise ValueError("the block has been freed")
 
@@ -140,14 +149,15 @@ class Block:
     def __del__(self) -> None:
         try:
             self.free()
-        except Exception:  # After a fork, a kernel's fault or the interpreter's end, with nobody to tell.
+        except Exception:
+            # A free can fail after a fork, after a kernel's fault or during shutdown, and there is no caller to tell.
             pass
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a bfc allocator or block cannot be copied or pickled")
 
     def __repr__(self) -> str:
-        return f"<bfc.Block of {self._size} bytes at {self._address:#x}{'' if self._owner else ', freed'}>"
+        return f"<bfc.Block of {self._size} bytes at {self._address:#x}{'' if self._handle_slot else ', freed'}>"
 
 
 class Allocator:
@@ -157,11 +167,11 @@ class Allocator:
     """
 
     def __init__(self, options: str = "", **keywords: Value) -> None:
-        self._open: _Handle | None = _Handle(library().bfc_create(join(options, keywords)))
+        self._handle_if_open: _Handle | None = _Handle(library().bfc_create(join(options, keywords)))
 
     @property
     def _handle(self) -> _Handle:
-        if (handle := self._open) is None:
+        if (handle := self._handle_if_open) is None:
             raise ValueError("the allocator is closed")
         return handle
 
@@ -224,7 +234,7 @@ class Allocator:
         """Traces a `with` block, and writes the trace even if the block raises."""
         where = os.path.abspath(os.fsdecode(_path(path)))
         if where.endswith(".pb"):
-            os.stat(os.path.dirname(where))  # Now, and not after the work.
+            os.stat(os.path.dirname(where))  # Report a missing folder now, before the traced work is done.
         self.start_trace(duration=duration, stacks=stacks)
         try:
             yield
@@ -242,7 +252,7 @@ class Allocator:
 
     def close(self) -> None:
         """Blocks that are still in use stay valid. A default allocator lives on for its other users."""
-        self._open = None
+        self._handle_if_open = None
 
     def __enter__(self) -> Allocator:
         return self
@@ -251,11 +261,15 @@ class Allocator:
         self.close()
 
 
+# The options that each device's default allocator has been given.
 _configured: dict[int, bytes] = {}
 
 
 def configure(devices: Iterable[int], options: bytes) -> None:
-    """Starts no driver. Giving the same options again is no error, so that a notebook's cell can be run again."""
+    """Sets the options of these devices' default allocators, without starting the CUDA driver.
+
+    Giving the same options again does nothing, so that a notebook's cell can be run twice.
+    """
     for device in devices:
         if options and _configured.get(device) != options:
             check(library().bfc_configure_default_allocator(device, options))
@@ -270,5 +284,5 @@ def default_allocator(device: int, options: str = "", **keywords: Value) -> Allo
     device = _ordinal(device)
     configure([device], join(options, keywords))
     allocator = Allocator.__new__(Allocator)
-    allocator._open = _Handle(library().bfc_default_allocator(device))
+    allocator._handle_if_open = _Handle(library().bfc_default_allocator(device))
     return allocator

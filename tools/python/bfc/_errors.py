@@ -1,10 +1,14 @@
-"""The C ABI's failures as exceptions."""
+"""Turns the C ABI's error codes into exceptions.
+
+The library keeps the last error for each thread, so read it on the thread that made the call, before any other call.
+"""
 
 import re
 from pathlib import Path
 
 from bfc._native import library
 
+# The error codes of bfc.h that are handled specially.
 INVALID = 1
 OUT_OF_MEMORY = 2
 DAMAGED = 4
@@ -32,7 +36,10 @@ def verdict_named_by(error: BaseException) -> str | None:
 
 
 def dump_named_by(error: BaseException) -> Path | None:
-    """Reads the message, which is all that survives a trip through PyTorch or between processes."""
+    """The dump that an error's message names.
+
+    It parses the message, because nothing else survives when an error passes through PyTorch or between processes.
+    """
     found = re.search(r"^Dump: (.+?)(?: ; (?:Dump|No dump): .*)?$", str(error), re.MULTILINE)
     return Path(found[1]) if found else None
 

@@ -1,4 +1,8 @@
-"""Each thread's labels and step. The library has a stack; this lets a label end out of turn."""
+"""Each thread's labels and step.
+
+The library keeps a stack of labels for each thread, and can pop only the top one. Generators and asyncio tasks end
+their labels in any order, so this module mirrors that stack, and can remove a label from the middle of it.
+"""
 
 import contextlib
 import threading
@@ -8,16 +12,16 @@ from bfc._errors import check
 from bfc._native import integer, library
 
 
-class _Thread(threading.local):
+class _ThreadState(threading.local):
     def __init__(self) -> None:
-        self.labels: list[Pushed] = []
+        self.labels: list[ActiveLabel] = []
         self.step = 0
 
 
-_thread = _Thread()
+_thread = _ThreadState()
 
 
-class Pushed:
+class ActiveLabel:
     """A label that holds on this thread until `end`."""
 
     def __init__(self, name: str) -> None:
@@ -31,7 +35,10 @@ class Pushed:
         _thread.labels.append(self)
 
     def end(self) -> None:
-        """Leaves later labels in force, as generators and tasks need. Does nothing twice, or on another thread."""
+        """Removes this label, and leaves those pushed after it in force.
+
+        Does nothing if the label has already ended, or if it belongs to another thread.
+        """
         labels = _thread.labels
         if self not in labels:
             return
@@ -41,8 +48,8 @@ class Pushed:
             if (top := labels.pop()) is self:
                 break
             later.append(top)
-        for pushed in reversed(later):
-            pushed._push()
+        for active in reversed(later):
+            active._push()
 
 
 def current_step() -> int:
@@ -59,12 +66,12 @@ def set_step(step: int) -> None:
 def label(name: str, step: int | None = None) -> Iterator[None]:
     """Names the owner of what this thread allocates, from any allocator. The innermost wins. Also a decorator."""
     outer_step = _thread.step
-    pushed = Pushed(name)
+    active = ActiveLabel(name)
     try:
         if step is not None:
             set_step(step)
         yield
     finally:
-        pushed.end()
+        active.end()
         if step is not None:
             set_step(outer_step)

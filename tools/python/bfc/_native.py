@@ -1,4 +1,4 @@
-"""The wheel's native files, and the C ABI's signatures. Every call releases the interpreter's lock."""
+"""Loads the wheel's native library, and declares the C ABI's signatures. ctypes releases the GIL for every call."""
 
 import ctypes
 import functools
@@ -44,8 +44,8 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    # Through the file that needs it, so that the loader takes a libbfc that the process already has.
-    # Two copies would have separate default allocators and labels.
+    # Load libbfc as a dependency of libbfc_torch.so rather than by its own path, so that the loader reuses a libbfc
+    # that the process already has. Two copies would have separate default allocators and labels.
     loaded = ctypes.CDLL(str(FOLDER / "libbfc_torch.so"))
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(loaded, name)
@@ -54,7 +54,7 @@ def library() -> ctypes.CDLL:
 
 
 def integer(value: int, what: str, least: int = 0, most: int = 2**64 - 1) -> int:
-    """ctypes would wrap a number that is out of range."""
+    """Checks an integer argument's range, since ctypes would silently wrap it. `what` names it in the error."""
     number = operator.index(value)
     if not least <= number <= most:
         raise ValueError(f"{what} must be from {least} to {most}, not {number}")
@@ -62,7 +62,7 @@ def integer(value: int, what: str, least: int = 0, most: int = 2**64 - 1) -> int
 
 
 def c_string(text: bytes, what: str) -> bytes:
-    """C would stop at a null character."""
+    """Rejects a null character, at which C would silently cut the text. `what` names the argument in the error."""
     if b"\0" in text:
         raise ValueError(f"{what} cannot contain a null character")
     return text

@@ -1,4 +1,4 @@
-"""Keywords as option text. The library alone knows the keys and their values."""
+"""Turns keyword arguments into the library's option text. Only the library checks the keys and their values."""
 
 import os
 from collections.abc import Mapping
@@ -8,7 +8,8 @@ from bfc._native import c_string
 Value = str | int | float | bool | os.PathLike[str] | None
 
 
-def spell(name: str, value: Value) -> str:
+def format_value(name: str, value: Value) -> str:
+    """A value as an option or a flag takes it. `name` is for the error."""
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, os.PathLike):
@@ -21,16 +22,16 @@ def spell(name: str, value: Value) -> str:
 
 
 def join(options: str, keywords: Mapping[str, Value]) -> bytes:
-    """The keywords come last, so they win. Those that are None are left unset."""
+    """Appends `keywords` to `options`. A later key wins, so keywords override the text. None leaves a key unset."""
     if not isinstance(options, str):
         raise TypeError(f"options must be text such as 'limit=8GiB', not {type(options).__name__}")
     parts = [options] if options else []
     for key, value in keywords.items():
         if value is None:
             continue
-        text = spell(f"option {key}", value)
+        text = format_value(f"option {key}", value)
         if isinstance(value, os.PathLike) and key in ("dump_dir", "trace") and not text.startswith("~"):
-            # A path object is always a path, even one that reads "off" or "0".
+            # The library reads values such as "off" and "0" as switches. A path object is always a path, so add "./".
             text = text if os.sep in text else os.path.join(os.curdir, text)
         if "," in text:
             raise ValueError(f"option {key} cannot contain a comma: {text!r}")

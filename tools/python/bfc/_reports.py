@@ -13,7 +13,7 @@ from typing import Any
 from bfc._allocator import Allocator
 from bfc._errors import dump_named_by, verdict_named_by
 from bfc._native import COMMAND
-from bfc._options import Value, spell
+from bfc._options import Value, format_value
 
 Source = str | os.PathLike[str] | Allocator | BaseException
 
@@ -39,8 +39,8 @@ class Report:
         Path(path).write_text(self.html, encoding="utf-8")
 
     def _repr_html_(self) -> str:
-        # A frame keeps the page's styles and scripts apart from the notebook's. Without a base of its
-        # own, the page's links to itself would lead to the notebook.
+        # An iframe keeps the page's styles and scripts apart from the notebook's. It needs a <base> of its own, or the
+        # page's links to its own fragments would lead to the notebook's address.
         page = self.html.replace("<head>", '<head><base href="about:srcdoc">', 1)
         return (
             '<iframe title="bfc report" sandbox="allow-scripts" style="width: 100%; height: 720px; border: 0" '
@@ -53,6 +53,7 @@ class Report:
 
 @contextlib.contextmanager
 def _file_of(source: Source) -> Iterator[str]:
+    """Yields a path that the command can read for `source`. An allocator is dumped to a temporary file."""
     if isinstance(source, Allocator):
         with tempfile.TemporaryDirectory(prefix="bfc-") as folder:
             path = os.path.join(folder, "map.pb")
@@ -66,6 +67,7 @@ def _file_of(source: Source) -> Iterator[str]:
     else:
         path = os.fsdecode(source)
         os.stat(path)
+        # Keep the command from taking the name for a flag.
         yield os.path.join(".", path) if path.startswith("-") else path
 
 
@@ -76,7 +78,7 @@ def _flags(keywords: Mapping[str, Value]) -> list[str]:
         if value is True:
             flags.append(flag)
         elif value is not None and value is not False:
-            flags += [flag, spell(key, value)]
+            flags += [flag, format_value(key, value)]
     return flags
 
 

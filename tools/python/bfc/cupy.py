@@ -13,10 +13,12 @@ from bfc._options import Value, join
 
 __all__ = ["OutOfMemoryError", "install"]
 
+# The handles cudaStreamLegacy and cudaStreamPerThread.
 _LEGACY_STREAM = 1
 _PER_THREAD_STREAM = 2
 
-# Its dictionary tells threads apart. Their ids are reused.
+# vars(_thread) is a different object on each thread, and serves as the thread's identity. Thread ids will not do,
+# because they are reused.
 _thread = threading.local()
 
 
@@ -30,12 +32,13 @@ class OutOfMemoryError(_errors.OutOfMemoryError, cupy.cuda.memory.OutOfMemoryErr
         return type(self), self.args
 
 
-class _Owner:
+class _Allocation:
     """Frees a block in its stream's order, and keeps CuPy from destroying that stream until then."""
 
     __slots__ = ("_address", "_free", "_pool", "_thread")
 
-    # By owner. Here and not in the owner, or the collector could destroy both, and the stream first.
+    # Each allocation's stream, by the allocation's id. If the allocation held the reference itself, the garbage
+    # collector could find both unreachable and destroy the stream before the block is freed on it.
     _streams: ClassVar[dict[int, Any]] = {}
 
     def __init__(self, pool: int, address: int, stream: Any) -> None:
@@ -47,7 +50,8 @@ class _Owner:
     def __del__(self) -> None:
         kept = self._streams.pop(id(self))
         stream = kept.ptr
-        # On another thread, that handle names another stream. The legacy stream waits for every thread's.
+        # The per-thread handle means a different stream on each thread. If another thread frees the block, use the
+        # legacy stream, which waits for all of them.
         if self._thread is not None and self._thread is not vars(_thread):
             stream = _LEGACY_STREAM
         self._free(self._pool, self._address, stream)
@@ -62,13 +66,14 @@ def _last_error() -> Exception:
     return OutOfMemoryError(str(error)) if isinstance(error, MemoryError) else error
 
 
-def _open(device: int) -> int:
+def _open_pool(device: int) -> int:
     with _pools_lock:
         pool: int | None = library().bfc_default_allocator(device)
         if pool is None:
             raise _last_error()
-        # CuPy enables peer access through the runtime, which does not cover pages. This fails where
-        # regions need no grant, or the devices are not peers.
+        # CuPy enables peer access through the CUDA runtime, which does not cover a paged pool's memory, so grant it
+        # here. Errors are ignored: they mean that the pool is not paged and needs no grant, or that the devices are not
+        # peers.
         for other, peer in list(_pools.items()):
             library().bfc_grant_peer_access(pool, other)
             library().bfc_grant_peer_access(peer, device)
@@ -78,19 +83,19 @@ def _open(device: int) -> int:
 
 def _allocate(size: int) -> Any:
     device = cupy.cuda.get_device_id()
-    address, owner = 0, None
+    address, allocation = 0, None
     if size != 0:
-        pool = _pools.get(device) or _open(device)
+        pool = _pools.get(device) or _open_pool(device)
         stream = cupy.cuda.get_current_stream()
         address = library().bfc_try_allocate_async(pool, size, 0, stream.ptr)
         if address is None:
-            # Arrays in reference cycles may hold the memory, and CuPy's own pool looks there too.
+            # Unreachable arrays in reference cycles may hold the memory. CuPy's own pool also collects before it fails.
             gc.collect()
             address = library().bfc_allocate_async(pool, size, 0, stream.ptr)
         if address is None:
             raise _last_error()
-        owner = _Owner(pool, address, stream)
-    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, owner, device), 0)
+        allocation = _Allocation(pool, address, stream)
+    return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(address, size, allocation, device), 0)
 
 
 def install(options: str = "", **keywords: Value) -> None:

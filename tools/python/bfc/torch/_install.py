@@ -14,6 +14,7 @@ from bfc._native import FOLDER, library
 from bfc._options import Value, join
 from bfc.torch._shim import load_cpu_shim
 
+# The mangled names of c10::OutOfMemoryError's type_info and of c10::Error's constructor.
 _ERROR_TYPE = "_ZTIN3c1016OutOfMemoryErrorE"
 _ERROR_CONSTRUCTOR = "_ZN3c105ErrorC1ENS_14SourceLocationENSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
 
@@ -26,6 +27,7 @@ def _address(loaded: ctypes.CDLL, symbol: str) -> int | None:
 
 @functools.cache
 def _use_torch_errors() -> None:
+    """Lets the native code throw torch.OutOfMemoryError, although it is not linked against PyTorch."""
     loaded = ctypes.CDLL(torch._C.__file__)
     try:
         library().bfc_torch_set_error_type(_address(loaded, _ERROR_TYPE), _address(loaded, _ERROR_CONSTRUCTOR))
@@ -38,7 +40,7 @@ def _use_torch_errors() -> None:
 
 @functools.cache
 def _pluggable(allocate: str, free: str) -> Any:
-    """Kept for ever, since a MemPool does not keep its allocator alive."""
+    """A PyTorch allocator over these two entry points. The cache keeps it alive, which a MemPool does not."""
     return torch.cuda.memory.CUDAPluggableAllocator(str(FOLDER / "libbfc_torch.so"), allocate, free)
 
 
@@ -51,7 +53,8 @@ def _require_cuda_build() -> None:
 
 def _configure_devices(options: bytes) -> None:
     if options:
-        # The count comes from NVML, which starts no driver. Options are checked even if it is 0.
+        # device_count asks NVML, so it does not start CUDA. With no GPU, configure device 0 so that the options are
+        # checked.
         configure(range(max(torch.cuda.device_count(), 1)), options)
 
 
@@ -79,7 +82,7 @@ def _install_cpu(options: bytes) -> None:
     configure([HOST], options)
     if "cpu" in _installed:
         return
-    # Any error in the options comes now, and not from some later tensor.
+    # Create the pool now, so that a bad option is reported here and not by some later tensor.
     default_allocator(HOST)
     _use_torch_errors()
     shim.bfc_torch_install_cpu.restype = ctypes.c_bool

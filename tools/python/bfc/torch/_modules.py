@@ -1,8 +1,12 @@
-"""Labels by nn.Module and optimizer step.
+"""Labels allocations with the nn.Module or the optimizer step that makes them.
 
-The hooks are PyTorch's global ones, so a model can still be copied and pickled. Labels belong to a thread, and
-autograd runs a GPU's backward pass on threads of its own. So each node of the graph gets a hook that sets the label
-on whichever thread runs it. Autograd numbers a thread's nodes in order, which tells the module that made each one.
+The forward pass is labelled through PyTorch's global module hooks. Nothing is attached to the model, so it can still
+be copied and pickled.
+
+The backward pass is harder, because labels belong to a thread, and autograd runs a GPU's backward pass on threads of
+its own. So after the forward pass, each node of the graph gets a hook that sets the label on whichever thread runs it.
+Autograd gives a thread's nodes rising sequence numbers, so noting the number at each module's entry and exit is enough
+to tell which module made each node.
 """
 
 from __future__ import annotations
@@ -18,32 +22,36 @@ from typing import Any
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
-from bfc._labels import Pushed, current_step, set_step
+from bfc._labels import ActiveLabel, current_step, set_step
 
-# The number of the nodes that add a gradient to a leaf. Each runs straight after the node that feeds it.
-_LEAF = 2**64 - 1
+# The sequence number of every node that adds a gradient to a leaf tensor. Such a node runs straight after the one that
+# feeds it, so it inherits that node's label and needs no hook.
+_ACCUMULATE_GRAD_NUMBER = 2**64 - 1
 
 
-class _Backward(threading.local):
-    """The label of the node that this thread is running. It also covers the sums that follow the node."""
+class _BackwardState(threading.local):
+    """The label of the node that this thread is running.
 
-    pushed: Pushed | None = None
+    It stays until the next node starts, so that it also covers the summing of the node's gradients.
+    """
+
+    active: ActiveLabel | None = None
     outer_step = 0
     task = -1
 
 
-_backward = _Backward()
+_backward = _BackwardState()
 
 
 def _leave_node(*_: object) -> None:
-    if _backward.pushed is not None:
-        _backward.pushed.end()
-        _backward.pushed = None
+    if _backward.active is not None:
+        _backward.active.end()
+        _backward.active = None
         set_step(_backward.outer_step)
 
 
 class _EndOfBackward:
-    """Autograd calls this when it is done, and only drops it if it fails."""
+    """Ends the last node's label. Autograd calls it after a backward pass, but only releases it if the pass fails."""
 
     def __call__(self) -> None:
         _leave_node()
@@ -56,7 +64,7 @@ def _enter_node(name: str, step: int, _gradients: object) -> None:
     if (task := torch._C._current_graph_task_id()) != _backward.task:
         _backward.task = task
         torch.autograd.Variable._execution_engine.queue_callback(_EndOfBackward())
-    _backward.pushed, _backward.outer_step = Pushed(name), current_step()
+    _backward.active, _backward.outer_step = ActiveLabel(name), current_step()
     set_step(step)
 
 
@@ -73,33 +81,39 @@ def _tensors(value: object) -> Iterator[torch.Tensor]:
 
 
 def _label_graph(output: object, starts: list[int], names: list[str]) -> None:
-    """The nodes from number `starts[i]` on were made by the module `names[i]`."""
+    """Hooks the nodes that one forward pass made, by walking back from its `output`.
+
+    The module `names[i]` made the nodes whose sequence numbers run from `starts[i]` up to `starts[i + 1]`.
+    """
     step = current_step()
     hooks = {name: functools.partial(_enter_node, f"{name} (backward)", step) for name in set(names)}
     pending: list[Any] = list({tensor.grad_fn for tensor in _tensors(output)} - {None})
-    seen, ours = set(pending), {}
+    seen, labelled = set(pending), {}
     while pending:
         node = pending.pop()
-        if not starts[0] <= (number := node._sequence_nr()) < _LEAF:
+        if not starts[0] <= (number := node._sequence_nr()) < _ACCUMULATE_GRAD_NUMBER:
             continue
         node.register_prehook(hooks[names[bisect.bisect_right(starts, number) - 1]])
-        ours[number] = node
+        labelled[number] = node
         parents = {parent for parent, _ in node.next_functions if parent is not None} - seen
         pending += parents
         seen |= parents
-    if ours:
-        # Autograd runs the oldest last, and what it runs next is not this call's.
-        ours[min(ours)].register_hook(_leave_node)
+    if labelled:
+        # Autograd runs the oldest node last. Whatever it runs after that was not made by this pass, so end the label
+        # there.
+        labelled[min(labelled)].register_hook(_leave_node)
 
 
-class _Forward(threading.local):
+class _ForwardState(threading.local):
+    """This thread's forward pass: the modules that it is inside, and the `starts` and `names` for _label_graph."""
+
     def __init__(self) -> None:
-        self.open: list[tuple[torch.nn.Module, str, Pushed]] = []
+        self.open: list[tuple[torch.nn.Module, str, ActiveLabel]] = []
         self.starts: list[int] = []
         self.names: list[str] = []
-        self.optimizer: Pushed | None = None
+        self.optimizer: ActiveLabel | None = None
 
-    def note_owner(self) -> None:
+    def record_current_module(self) -> None:
         self.starts.append(torch.autograd._get_sequence_nr())
         self.names.append(self.open[-1][1])
 
@@ -109,12 +123,12 @@ class ModuleLabels:
 
     def __init__(self, model: torch.nn.Module, optimizer: torch.optim.Optimizer | None) -> None:
         root = type(model).__name__
-        # By identity, since a module may define == and be unhashable.
+        # Keyed by id, since a module that defines == may be unhashable. The weak reference detects a reused id.
         self._names = {
             id(module): (weakref.ref(module), f"{root}.{path}" if path else root)
             for path, module in model.named_modules()
         }
-        self._thread = _Forward()
+        self._thread = _ForwardState()
         self._hooks = []
         if optimizer is not None:
             self._hooks += [
@@ -135,11 +149,11 @@ class ModuleLabels:
         if known is None or known[0]() is not module:
             return
         thread = self._thread
-        # PyTorch skips the closing hooks after a KeyboardInterrupt.
+        # PyTorch skips the closing hooks after a KeyboardInterrupt. If the model is still open, that is what happened.
         if module is self._model() and any(entered is module for entered, _, _ in thread.open):
             self._close_all()
-        thread.open.append((module, known[1], Pushed(known[1])))
-        thread.note_owner()
+        thread.open.append((module, known[1], ActiveLabel(known[1])))
+        thread.record_current_module()
 
     def _leave(self, module: torch.nn.Module, _inputs: object, output: object) -> None:
         if torch.compiler.is_compiling():
@@ -149,7 +163,7 @@ class ModuleLabels:
             return
         thread.open.pop()[2].end()
         if thread.open:
-            thread.note_owner()
+            thread.record_current_module()
             return
         starts, names, thread.starts, thread.names = thread.starts, thread.names, [], []
         _label_graph(output, starts, names)
@@ -167,9 +181,9 @@ class ModuleLabels:
     def _enter_step(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
         if torch.compiler.is_compiling():
             return
-        # The last step's is still there if it raised.
+        # If the previous step raised, its closing hook never ran and its label is still in force.
         self._end_optimizer_label()
-        self._thread.optimizer = Pushed(f"{type(optimizer).__name__}.step")
+        self._thread.optimizer = ActiveLabel(f"{type(optimizer).__name__}.step")
 
     def _leave_step(self, *_: object) -> None:
         if torch.compiler.is_compiling():

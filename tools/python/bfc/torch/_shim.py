@@ -58,13 +58,14 @@ def _cache_folder() -> Path:
 @functools.cache
 def load_cpu_shim() -> ctypes.CDLL:
     flags = _flags()
-    # Hosts that share a home folder may differ in their C library.
+    # The cache's key covers everything that the compiled file depends on. That includes the C library, which can differ
+    # between hosts that share a home folder.
     build = (torch.__version__, torch.version.git_version, os.confstr("CS_GNU_LIBC_VERSION"), flags)
     key = hashlib.sha256(repr(build).encode() + _SOURCE.read_bytes()).hexdigest()[:20]
     cached = _cache_folder() / f"{key}.so"
     try:
         return ctypes.CDLL(str(cached))
-    except OSError:  # Missing or damaged.
+    except OSError:  # The cached file is missing or damaged, so compile it.
         pass
     try:
         cached.parent.mkdir(parents=True, exist_ok=True)
@@ -76,6 +77,6 @@ def load_cpu_shim() -> ctypes.CDLL:
         _compile(flags, built)
         shim = ctypes.CDLL(str(built))
         if built.parent.parent == cached.parent:
-            # Whole or not at all, since the ranks of a job all come here at once.
+            # Publish it by an atomic rename, since all the ranks of a job get here at once.
             built.replace(cached)
     return shim
