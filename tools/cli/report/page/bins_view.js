@@ -35,7 +35,7 @@ function showBins(section, model) {
       ),
     );
   }
-  // A trace knows nothing of free memory.
+  // A trace does not record free memory, so this class hides those columns.
   section.classList.toggle("traced", model.blocksFromTrace);
   find(section, ".range").textContent = `Chunks by size${describeMoment(model)}. Empty bins are left out.`;
 }

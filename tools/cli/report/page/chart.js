@@ -21,7 +21,7 @@ class Viewport {
   }
 
   /**
-   * Puts `position` at `fraction` of a view of `span`.
+   * Makes the view `span` wide, and scrolls it so that `position` lies `fraction` of the way across.
    * @type {(position: number, fraction: number, span?: number) => void}
    */
   place(position, fraction, span = this.span) {
@@ -29,7 +29,10 @@ class Viewport {
     this.start = clamp(position - fraction * this.span, this.low, this.low + this.whole - this.span);
   }
 
-  /** Keeps `anchor` where it is. @type {(factor: number, anchor: number) => void} */
+  /**
+   * Zooms in by `factor`, keeping the position `anchor` at the same place on the screen.
+   * @type {(factor: number, anchor: number) => void}
+   */
   zoom(factor, anchor) {
     this.place(anchor, (anchor - this.start) / this.span, this.span / factor);
   }
@@ -57,7 +60,7 @@ class Viewport {
  * @typedef {object} ChartHooks
  * @property {(surface: Surface) => void} draw
  * @property {(x: number, y: number) => number} positionAt
- * @property {() => number | null} selectedPosition Where the keys zoom about.
+ * @property {() => number | null} selectedPosition The position that stays fixed when a key zooms.
  * @property {(position: number | null) => void} hover
  * @property {(position: number) => void} select
  * @property {Record<string, () => void>} keys By KeyboardEvent.key, in lower case.
@@ -123,8 +126,8 @@ function bindPointer(canvas, view, hooks, redraw) {
 }
 
 /**
- * Brings the section's canvas and [data-key] buttons to life until `signal` aborts.
- * Returns a function that asks for a redraw.
+ * Attaches the event handlers for the section's canvas and its [data-key] buttons. The canvas follows the window's size
+ * and theme until `signal` aborts. Returns a function that schedules a redraw.
  * @type {(section: HTMLElement, view: Viewport, hooks: ChartHooks, signal: AbortSignal) => () => void}
  */
 function startChart(section, view, hooks, signal) {
@@ -172,7 +175,7 @@ function startChart(section, view, hooks, signal) {
   }
   bindPointer(canvas, view, hooks, redraw);
 
-  // This also makes the first drawing, before the page is painted.
+  // An observer fires once when it starts, which makes the first drawing before the page is painted.
   const observer = new ResizeObserver(draw);
   observer.observe(canvas);
   signal.addEventListener("abort", () => observer.disconnect());

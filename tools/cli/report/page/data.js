@@ -1,9 +1,10 @@
-// Unpacks what report.cc wrote into the model that the views draw. Sizes are in bytes.
+// Unpacks the JSON that report.cc wrote into the model that the views draw. The types below describe both, so change
+// them together with report.cc. Sizes are in bytes, and an "action" is one allocation or free.
 
 /** @typedef {{rows: number, varints: string}} Packed */
 /** @typedef {{bytes: number, rounded: number, owner: string}} FailedRequest */
 /** @typedef {{number: number, name: string, request: FailedRequest | null}} Entry */
-/** @typedef {{title: string, records: Entry[], opening: number}} Contents Has a record at least. */
+/** @typedef {{title: string, records: Entry[], opening: number}} Contents `records` is never empty. */
 
 /**
  * @typedef {object} Usage A total that the source does not state is 0.
@@ -32,24 +33,24 @@
  */
 
 /**
- * @typedef {object} ChunkMap Columns by chunk. The regions are laid end to end, so that offsets stay
- *     exact however high the addresses are.
+ * @typedef {object} ChunkMap The chunks, as parallel arrays. A chunk's position is an offset into the regions laid end
+ *     to end, because an address may be too large for a JavaScript number to hold exactly.
  * @property {number} count
- * @property {Float64Array} offsets Has one more entry, for the end.
+ * @property {Float64Array} offsets Where each chunk starts, and then where the last one ends.
  * @property {Uint8Array} states
  * @property {Uint32Array} owners
- * @property {(chunk: number) => {padding: number, age: number, step: string}} detailsOf Of a chunk that is
- *     not free. The age is in actions, or -1 if unknown.
+ * @property {(chunk: number) => {padding: number, age: number, step: string}} detailsOf Only for a chunk
+ *     that is not free. The age is in actions, or -1 if unknown.
  * @property {Float64Array} regionOffsets
  * @property {(offset: number) => bigint} addressAt
  * @property {Float64Array} obstacles Chunk numbers, ascending.
  */
 
 /**
- * @typedef {object} Curve See history.h.
+ * @typedef {object} Curve The bytes in use over time. See UsageCurve in history.h.
  * @property {Float64Array} times
  * @property {Float64Array} bytes
- * @property {number} peak The number of the highest point.
+ * @property {number} peak The index of the highest point.
  * @property {{time: number, bytes: number, request: number}[]} failures
  * @property {number} samples
  * @property {number} runLength
@@ -70,7 +71,7 @@
  * @property {Usage | null} usage
  * @property {ChunkMap | null} map
  * @property {Curve | null} curve
- * @property {boolean} blocksFromTrace The owners and bins are of one moment in the trace.
+ * @property {boolean} blocksFromTrace There is no map, so the owners and bins describe one moment in the trace.
  * @property {Owner[]} owners By id.
  * @property {Owner[]} liveOwners By rank.
  * @property {Bin[]} bins
@@ -83,7 +84,7 @@ const State = { FREE: 0, LIVE: 1, PENDING: 2, GRAPH_HELD: 3 };
 const readJson = (id) => JSON.parse(find(document, `#${id}`).textContent ?? "");
 
 /**
- * Returns a function that gives the numbers one by one.
+ * Decodes a PackedRows (packed_rows.h). Returns a function that gives the next number each time it is called.
  * @type {(packed: Packed) => () => number}
  */
 function readVarints({ varints }) {
@@ -91,7 +92,7 @@ function readVarints({ varints }) {
   let at = 0;
   return () => {
     let value = 0;
-    // Multiplying, since shifts stop at 32 bits.
+    // Multiply rather than shift, because JavaScript's shifts work on 32 bits.
     for (let scale = 1, byte = 128; byte >= 128; scale *= 128) {
       byte = bytes.charCodeAt(at++);
       value += (byte & 127) * scale;
@@ -153,7 +154,7 @@ function unpackMap(data) {
   }
   const [firstChunks, highBits, lowBits] = unpackColumns(data.regions, 3);
   const regionOffsets = firstChunks.map((chunk) => offsets[chunk]);
-  /** @type {Float64Array[] | undefined} Not needed for the first drawing. */
+  /** @type {Float64Array[] | undefined} Unpacked on first use, since the first drawing does not need it. */
   let details;
   return {
     count,

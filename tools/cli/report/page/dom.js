@@ -44,7 +44,7 @@ const legendItem = (swatch, label, note) =>
   element("li", "", element("span", `swatch ${swatch}`), label, note ? element("span", "note", note) : "");
 
 /**
- * Fills a chart's line of details, whose first part is the subject.
+ * Fills the line of details under a chart. The first of several parts is shown in bold, and a lone part as a hint.
  * @type {(section: HTMLElement, parts: string[]) => void}
  */
 function showDetails(section, parts) {
@@ -65,7 +65,7 @@ function showEmpty(section, reason) {
   find(section, ".body").replaceWith(element("p", "empty", reason));
 }
 
-/** The owner that the map picks out, shared by the legend and the table. */
+/** Which owner is highlighted in the map. The legend and the table both set it, and it fires "change" when they do. */
 class OwnerHighlight extends EventTarget {
   /** @type {Owner | null} */
   owner = null;
@@ -80,7 +80,7 @@ class OwnerHighlight extends EventTarget {
   }
 
   /**
-   * The owner's colour, and its name as a button that toggles it.
+   * Makes a colour swatch for the owner, with its name as a button that turns the highlight on and off.
    * @param {Owner} owner
    */
   control(owner) {

@@ -4,7 +4,7 @@ const BYTE_UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
 const COUNT_FORMAT = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 
 /**
- * As bfc::FormatBytes, so that the page agrees with the explanation above it.
+ * Must round exactly as bfc::FormatBytes does, so that the page's numbers agree with those in the explanation.
  * @type {(bytes: number) => string}
  */
 function formatBytes(bytes) {

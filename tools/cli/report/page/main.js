@@ -1,4 +1,7 @@
-// Shows one record at a time. The address's fragment (#2) is its number for --select, so that a link keeps it.
+// The page's entry point, and the only script that runs anything on loading. All the scripts share one scope.
+//
+// The page shows one record at a time. The URL's fragment (#2) holds that record's number, as --select takes it, so
+// that a link opens the same record.
 
 /** @type {(contents: Contents, index: number, signal: AbortSignal) => void} */
 function showRecord(contents, index, signal) {

@@ -1,16 +1,18 @@
 // Draws the visible part of the pool, wrapped into rows like text.
 //
-// A chunk of a pixel or more is a rectangle. Smaller ones share a column, each colour as high as its
-// part of the pixel and never less than a speck. Obstacles are marked at any size.
+// A chunk that is at least a pixel wide is a rectangle. Narrower chunks share a column of pixels, in which their
+// colours are stacked. Each colour's height shows its share of the column, with a minimum so that it stays visible.
+// Obstacles are marked whatever their size.
 
 const MAP_ROWS = 8;
 const MAP_ROW_GAP = 9;
 const MAP_OVERVIEW_HEIGHT = 10;
 
-// Each chunk is drawn in one ink: an owner's rank up to OWNER_COLOURS, or one of these.
-const Ink = {
+// Indexes into paintChunks' list of fills. Those up to OWNER_COLOURS are the owners' colours, by rank, and these
+// follow.
+const Fill = {
   DIMMED: OWNER_COLOURS + 1,
-  PICKED: OWNER_COLOURS + 2,
+  HIGHLIGHTED: OWNER_COLOURS + 2,
   PENDING: OWNER_COLOURS + 3,
   GRAPH_HELD: OWNER_COLOURS + 4,
   FREE: OWNER_COLOURS + 5,
@@ -46,7 +48,7 @@ class MapGrid {
   }
 
   /**
-   * Visits each row's piece of a range of pixels, which is widened to at least one.
+   * Splits a range of pixels where it wraps, and calls `visit` for the piece on each row. It covers at least one pixel.
    * @type {(from: number, to: number, visit: (x: number, y: number, width: number) => void) => void}
    */
   eachPiece(from, to, visit) {
@@ -75,20 +77,20 @@ function stripes({ context, colour }, name, degrees) {
   return pattern;
 }
 
-/** @type {(surface: Surface, grid: MapGrid, map: ChunkMap, owners: Owner[], picked: Owner | null) => void} */
-function paintChunks(surface, grid, map, owners, picked) {
+/** @type {(surface: Surface, grid: MapGrid, map: ChunkMap, owners: Owner[], highlighted: Owner | null) => void} */
+function paintChunks(surface, grid, map, owners, highlighted) {
   const { context, colour } = surface;
   const fills = [
     ...Array.from({ length: OWNER_COLOURS + 1 }, (_, rank) => colour(ownerColour(rank))),
     colour("dimmed"),
-    colour(picked && picked.rank < OWNER_COLOURS ? ownerColour(picked.rank) : "accent"),
+    colour(highlighted && highlighted.rank < OWNER_COLOURS ? ownerColour(highlighted.rank) : "accent"),
     stripes(surface, "pending", -45),
     stripes(surface, "graph", 0),
   ];
-  const ownerInks = Uint8Array.from(owners, (owner) =>
-    !picked ? Math.min(owner.rank, OWNER_COLOURS) : owner === picked ? Ink.PICKED : Ink.DIMMED,
+  const ownerFills = Uint8Array.from(owners, (owner) =>
+    !highlighted ? Math.min(owner.rank, OWNER_COLOURS) : owner === highlighted ? Fill.HIGHLIGHTED : Fill.DIMMED,
   );
-  const stateInks = [Ink.FREE, 0, Ink.PENDING, Ink.GRAPH_HELD];
+  const stateFills = [Fill.FREE, 0, Fill.PENDING, Fill.GRAPH_HELD];
 
   context.fillStyle = colour("free");
   grid.eachPiece(0, grid.pixels, (x, y, width) => context.fillRect(x, y, width, grid.rowHeight));
@@ -96,30 +98,30 @@ function paintChunks(surface, grid, map, owners, picked) {
   const shares = fills.map(() => new Float32Array(grid.pixels + 1));
   const last = chunkAt(map, grid.view.end);
   for (let chunk = chunkAt(map, grid.view.start); chunk <= last; chunk++) {
-    const ink = map.states[chunk] === State.LIVE ? ownerInks[map.owners[chunk]] : stateInks[map.states[chunk]];
-    if (ink === Ink.FREE) continue;
+    const fill = map.states[chunk] === State.LIVE ? ownerFills[map.owners[chunk]] : stateFills[map.states[chunk]];
+    if (fill === Fill.FREE) continue;
     const from = grid.pixelOf(map.offsets[chunk]);
     const to = grid.pixelOf(map.offsets[chunk + 1]);
     if (to - from >= 1) {
-      context.fillStyle = fills[ink];
-      // A seam tells neighbours of one owner apart, where there is room for it.
+      context.fillStyle = fills[fill];
+      // Leave a gap of one pixel after a wide chunk, so that neighbours with the same owner can be told apart.
       grid.eachPiece(from, to - (to - from >= 4 ? 1 : 0), (x, y, width) =>
         context.fillRect(x, y, width, grid.rowHeight),
       );
     } else {
       const pixel = Math.floor(from);
-      shares[ink][pixel] += Math.min(to, pixel + 1) - from;
-      if (to > pixel + 1) shares[ink][pixel + 1] += to - pixel - 1;
+      shares[fill][pixel] += Math.min(to, pixel + 1) - from;
+      if (to > pixel + 1) shares[fill][pixel + 1] += to - pixel - 1;
     }
   }
 
   const stacked = new Float32Array(grid.pixels);
-  shares.forEach((share, ink) => {
-    context.fillStyle = fills[ink];
-    const speck = ink === Ink.PICKED ? grid.rowHeight / 2 : 1.5;
+  shares.forEach((share, fill) => {
+    context.fillStyle = fills[fill];
+    const minHeight = fill === Fill.HIGHLIGHTED ? grid.rowHeight / 2 : 1.5;
     for (let pixel = 0; pixel < grid.pixels; pixel++) {
       if (share[pixel] === 0) continue;
-      const height = Math.max(share[pixel] * grid.rowHeight, speck);
+      const height = Math.max(share[pixel] * grid.rowHeight, minHeight);
       stacked[pixel] = Math.min(stacked[pixel] + height, grid.rowHeight);
       const bottom = grid.top(Math.floor(pixel / grid.columns)) + grid.rowHeight;
       context.fillRect(grid.left + (pixel % grid.columns), bottom - stacked[pixel], 1, height);
@@ -151,7 +153,7 @@ function paintObstacles({ context, colour }, grid, map) {
   }
   for (const [from, to] of ranges) {
     grid.eachPiece(from, to, (x, y, width) => {
-      // The halo keeps the frame apart from any owner's colour.
+      // Draw a wider frame in the background colour first, so that the red one shows against any owner's colour.
       for (const [name, lineWidth] of Object.entries({ card: 5, danger: 2.5 })) {
         context.fillStyle = context.strokeStyle = colour(name);
         context.lineWidth = lineWidth;
@@ -185,13 +187,13 @@ function paintMargins({ context, colour, height }, grid, map) {
   context.fillRect(grid.left + (view.start / (view.whole - view.span)) * (grid.columns - thumb), height - 6, thumb, 4);
 }
 
-/** @type {(surface: Surface, view: Viewport, model: Model, map: ChunkMap, picked: Owner | null) => MapGrid} */
-function paintMap(surface, view, model, map, picked) {
+/** @type {(surface: Surface, view: Viewport, model: Model, map: ChunkMap, highlighted: Owner | null) => MapGrid} */
+function paintMap(surface, view, model, map, highlighted) {
   const { context, width, height } = surface;
   context.font = "11px ui-monospace, Menlo, Consolas, monospace";
   const labelWidth = context.measureText(formatAddress(map.addressAt(view.whole - 1))).width;
   const grid = new MapGrid(view, width < 600 ? 2 : Math.ceil(labelWidth) + 12, width, height);
-  paintChunks(surface, grid, map, model.owners, picked);
+  paintChunks(surface, grid, map, model.owners, highlighted);
   paintRegionEdges(surface, grid, map);
   paintObstacles(surface, grid, map);
   paintMargins(surface, grid, map);

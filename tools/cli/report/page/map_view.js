@@ -75,9 +75,9 @@ function showMap(section, model, highlight, signal) {
   let grid = new MapGrid(view, 0, 1, 1);
   let selected = -1;
   let hovered = -1;
-  // Moving the cursor must not repaint a million chunks, so the picture under it is kept.
-  const picture = document.createElement("canvas");
-  let pictureKey = "";
+  // Moving the cursor must not repaint a million chunks, so the map is cached until something in `cacheKey` changes.
+  const cachedMap = document.createElement("canvas");
+  let cacheKey = "";
 
   /** @param {number} chunk */
   const middleOf = (chunk) => map.offsets[chunk] + sizeOf(map, chunk) / 2;
@@ -90,7 +90,8 @@ function showMap(section, model, highlight, signal) {
   /** @param {number} chunk */
   const zoomTo = (chunk) => {
     select(chunk);
-    // Half a row, with its neighbours around it; but always closer than before, if the chunk still fits.
+    // Zoom until the chunk fills half a row, so that its neighbours show. If the view is already that close, zoom in
+    // twofold, as long as the chunk still fits.
     const size = sizeOf(map, selected);
     view.place(
       middleOf(selected),
@@ -118,14 +119,14 @@ function showMap(section, model, highlight, signal) {
   const draw = (surface) => {
     const { context, width, height, colour } = surface;
     const key = [view.start, view.span, context.canvas.width, width, colour("text"), highlight.owner?.id].join();
-    if (key === pictureKey) {
-      context.drawImage(picture, 0, 0, width, height);
+    if (key === cacheKey) {
+      context.drawImage(cachedMap, 0, 0, width, height);
     } else {
       grid = paintMap(surface, view, model, map, highlight.owner);
-      picture.width = context.canvas.width;
-      picture.height = context.canvas.height;
-      picture.getContext("2d")?.drawImage(context.canvas, 0, 0);
-      pictureKey = key;
+      cachedMap.width = context.canvas.width;
+      cachedMap.height = context.canvas.height;
+      cachedMap.getContext("2d")?.drawImage(context.canvas, 0, 0);
+      cacheKey = key;
     }
     const current = hovered >= 0 ? hovered : selected;
     if (current >= 0) paintCursor(surface, grid, map, current);
@@ -184,7 +185,7 @@ function showMap(section, model, highlight, signal) {
 }
 
 /**
- * An obstacle can be far thinner than a pixel, so it attracts the pointer.
+ * The chunk at `offset`. An obstacle can be far thinner than a pixel, so one within a few pixels is chosen instead.
  * @type {(map: ChunkMap, grid: MapGrid, offset: number) => number}
  */
 function chunkUnderPointer(map, grid, offset) {

@@ -55,7 +55,7 @@ function paintAxes({ context, colour, width }, plot) {
   const decade = 10 ** Math.floor(Math.log10(rough));
   const timeStep = decade * ([1, 2, 5].find((factor) => factor * decade >= rough) ?? 10);
   context.textAlign = "center";
-  // Counted, since adding a step to a time above 2^53 may not move it.
+  // Loop over a count rather than over times: above 2^53, adding a step may not change a time, and would never end.
   for (let tick = 0; tick <= span / timeStep; tick++) {
     const time = (Math.ceil(start / timeStep) + tick) * timeStep;
     if (time > end) break;
@@ -109,7 +109,7 @@ function paintLimit({ context, colour }, plot, limit) {
 }
 
 /**
- * Each failure is a line with a bar, which reaches from the bytes in use to where the request would have led.
+ * Draws each failure as a vertical line. A bar on it starts at the bytes in use, and is as tall as the request.
  * @type {(surface: Surface, plot: Plot, curve: Curve) => void}
  */
 function paintFailures({ context, colour }, plot, curve) {
