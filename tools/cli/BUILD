@@ -20,6 +20,7 @@ bfc_binary(
         "//tools/cli/replay",
         "//tools/cli/report",
         "@cli11",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",

@@ -1,4 +1,7 @@
-// The subcommands, each a function of its parsed arguments. An error means exit status 2.
+// The subcommands of `bfc`. main.cc parses the flags into one of these structs and calls the matching Run function.
+//
+// A Run function writes its output to the console, and leaves errors to its caller, which prints them and exits with
+// status 2. The fields are named after their flags, which docs/cli.md describes. Commands run on the main thread.
 #ifndef BFC_TOOLS_CLI_COMMANDS_H_
 #define BFC_TOOLS_CLI_COMMANDS_H_
 
@@ -14,6 +17,7 @@
 
 namespace bfc {
 
+// The process's exit status.
 enum class Exit { kSuccess = 0, kBadInput = 2, kOutOfMemory = 3 };
 
 struct ReplayArguments {
@@ -39,7 +43,8 @@ struct ExplainArguments {
 struct DiffArguments {
   std::string before;
   std::string after;
-  std::vector<std::string> select;  // For both files, or one for each.
+  // One value applies to both files. With two, each file has its own.
+  std::vector<std::string> select;
   uint64_t top = 10;
   bool json = false;
 };

@@ -20,17 +20,19 @@
 namespace bfc {
 namespace {
 
-struct Target {
+struct OutputFormat {
   const char* name;
   std::array<absl::string_view, 3> suffixes;
-  absl::StatusOr<Exported> (*write)(const ExportJob&);
-  bool of_dump = false;
+  absl::StatusOr<ExportResult> (*write)(const ExportJob&);
+  // Its input is a MemoryDump. The other formats take a history.
+  bool needs_dump = false;
   bool binary = false;
   bool takes_max_events = false;
 };
 
-// Of two with one suffix, the input decides.
-constexpr Target kTargets[] = {
+// ".json" names two formats, and the kind of input decides between them. RunConvert relies on the one for histories
+// coming before the one for dumps.
+constexpr OutputFormat kOutputFormats[] = {
     {"xplane", {".xplane.pb"}, ExportXSpace, false, true, true},
     {"perfetto", {".json"}, ExportPerfetto, false, false, true},
     {"pytorch", {".pickle", ".pkl"}, ExportSnapshot, false, true},
@@ -40,21 +42,21 @@ constexpr Target kTargets[] = {
     {"dump-json", {".json"}, ExportDumpJson, true},
 };
 
-// Never empty.
-absl::StatusOr<std::vector<const Target*>> FindTargets(const ConvertArguments& arguments) {
+// The formats that --to or the output's name could mean. It is an error if there are none.
+absl::StatusOr<std::vector<const OutputFormat*>> FindOutputFormats(const ConvertArguments& arguments) {
   const absl::string_view name = absl::StripSuffix(arguments.output, ".gz");
   const auto fits = [name](absl::string_view suffix) {
-    // A dump under an XSpace's name would only confuse XProf.
+    // ".xplane.pb" also ends in ".pb", but a dump saved under that name would only confuse XProf.
     const bool shadowed = suffix == ".pb" && absl::EndsWithIgnoreCase(name, ".xplane.pb");
     return !suffix.empty() && !shadowed && absl::EndsWithIgnoreCase(name, suffix);
   };
-  std::vector<const Target*> found;
+  std::vector<const OutputFormat*> found;
   std::string known;
-  for (const Target& target : kTargets) {
-    absl::StrAppend(&known, known.empty() ? "" : ", ", target.name, " (", target.suffixes[0], ")");
-    if (arguments.to ? *arguments.to == target.name
-                     : std::any_of(target.suffixes.begin(), target.suffixes.end(), fits)) {
-      found.push_back(&target);
+  for (const OutputFormat& output_format : kOutputFormats) {
+    absl::StrAppend(&known, known.empty() ? "" : ", ", output_format.name, " (", output_format.suffixes[0], ")");
+    if (arguments.to ? *arguments.to == output_format.name
+                     : std::any_of(output_format.suffixes.begin(), output_format.suffixes.end(), fits)) {
+      found.push_back(&output_format);
     }
   }
   if (!found.empty()) return found;
@@ -62,31 +64,34 @@ absl::StatusOr<std::vector<const Target*>> FindTargets(const ConvertArguments& a
   return BadInput("the name ", Quoted(arguments.output), " does not tell the format; give --to with one of ", known);
 }
 
-absl::Status CheckOutput(const ConvertArguments& arguments, const Target& target) {
+absl::Status CheckOutput(const ConvertArguments& arguments, const OutputFormat& output_format) {
   if (arguments.output != "-") return CheckOutputPath(arguments.output, arguments.input);
   if (arguments.json) return BadInput("--json and the output cannot both go to standard output");
-  if (target.binary && isatty(STDOUT_FILENO) != 0) return BadInput("this format is binary; give a file or a pipe");
+  if (output_format.binary && isatty(STDOUT_FILENO) != 0)
+    return BadInput("this format is binary; give a file or a pipe");
   return CheckOutputPath("/dev/stdout", arguments.input);
 }
 
 bool HasHistory(const Record& record, Format format) {
   if (!record.trace) return false;
   const EventTrace& trace = *record.trace;
-  // A snapshot with no history still gives a trace, of the blocks that it shows.
+  // A PyTorch snapshot that recorded no history still gets a trace, made up from its live blocks. That does not count.
   const bool may_be_state_only = format == Format::kTorchSnapshot && trace.times_ns.empty();
   return !trace.failures.empty() || trace.events.size() > (may_be_state_only ? trace.initial_events : 0);
 }
 
-absl::StatusOr<const Record*> ChooseRecord(Input& input, const Target& target) {
+// The one selected record that this format can be written from. Removes records with no history from the selection.
+absl::StatusOr<const Record*> ChooseRecord(Input& input, const OutputFormat& output_format) {
   const Document& document = input.document;
   const bool is_dump = document.format == Format::kMemoryDump;
-  if (target.of_dump && is_dump) return &document.records.front();
+  if (output_format.needs_dump && is_dump) return &document.records.front();
   std::erase_if(input.selected, [&](size_t index) { return !HasHistory(document.records[index], document.format); });
   if (input.selected.empty()) {
-    return BadInput(target.of_dump ? "this is not a MemoryDump; " : "there is no history of allocations to convert; ",
-                    is_dump ? "a dump converts to .pb, .txtpb or .json" : "`bfc explain` reads this file");
+    return BadInput(
+        output_format.needs_dump ? "this is not a MemoryDump; " : "there is no history of allocations to convert; ",
+        is_dump ? "a dump converts to .pb, .txtpb or .json" : "`bfc explain` reads this file");
   }
-  if (target.of_dump) {
+  if (output_format.needs_dump) {
     return BadInput(
         "this is a history, not a MemoryDump; name an XSpace NAME.xplane.pb, or make a dump with "
         "`bfc replay --dump`");
@@ -97,8 +102,9 @@ absl::StatusOr<const Record*> ChooseRecord(Input& input, const Target& target) {
   return &document.records[input.selected.front()];
 }
 
-void Report(const ConvertArguments& arguments, const Target& target, const Record& record, const Exported& exported,
-            Console& console) {
+// Says what was written and what was lost. If the conversion itself is on standard output, the notes go to stderr.
+void WriteSummary(const ConvertArguments& arguments, const OutputFormat& output_format, const Record& record,
+                  const ExportResult& exported, Console& console) {
   std::optional<uint64_t> events;
   if (record.trace) events = record.trace->events.size() - record.trace->initial_events;
   std::vector<std::string> caveats = exported.notes;
@@ -108,7 +114,7 @@ void Report(const ConvertArguments& arguments, const Target& target, const Recor
     JsonWriter json(console);
     json.Object([&] {
       json.Key("outputs").List(exported.paths);
-      json.Member("format", std::string_view(target.name));
+      json.Member("format", std::string_view(output_format.name));
       json.Member("allocator", record.map.allocator_name);
       json.Member("events", events);
       json.Member("thinned", exported.thinned);
@@ -125,23 +131,26 @@ void Report(const ConvertArguments& arguments, const Target& target, const Recor
 }  // namespace
 
 absl::StatusOr<Exit> RunConvert(const ConvertArguments& arguments, Console& console) {
-  BFC_ASSIGN_OR_RETURN(const std::vector<const Target*> targets, FindTargets(arguments));
-  BFC_RETURN_IF_ERROR(CheckOutput(arguments, *targets.front()));
+  BFC_ASSIGN_OR_RETURN(const std::vector<const OutputFormat*> candidates, FindOutputFormats(arguments));
+  BFC_RETURN_IF_ERROR(CheckOutput(arguments, *candidates.front()));
   BFC_ASSIGN_OR_RETURN(Input input, ReadInput(arguments.input, arguments.select));
-  const Target& target = *(input.document.format == Format::kMemoryDump ? targets.back() : targets.front());
-  if (arguments.max_events && !target.takes_max_events) return BadInput("--max-events is only for xplane and perfetto");
-  const absl::StatusOr<const Record*> record = ChooseRecord(input, target);
+  const OutputFormat& output_format =
+      *(input.document.format == Format::kMemoryDump ? candidates.back() : candidates.front());
+  if (arguments.max_events && !output_format.takes_max_events)
+    return BadInput("--max-events is only for xplane and perfetto");
+  const absl::StatusOr<const Record*> record = ChooseRecord(input, output_format);
   if (!record.ok()) return AboutFile(arguments.input, record.status());
 
-  absl::StatusOr<Exported> exported;
+  absl::StatusOr<ExportResult> exported;
   {
     const Progress progress("Converting");
     const auto check_path = [&](const std::string& path) { return CheckOutputPath(path, arguments.input); };
-    exported = target.write({input.document, **record, arguments.output, arguments.max_events, check_path});
+    exported = output_format.write({input.document, **record, arguments.output, arguments.max_events, check_path});
   }
-  if (absl::IsCancelled(exported.status())) return Exit::kBadInput;  // As under `| head`, which needs no message.
+  // The pipe's reader has gone, as under `| head`. That needs no message.
+  if (absl::IsCancelled(exported.status())) return Exit::kBadInput;
   if (!exported.ok()) return exported.status();
-  Report(arguments, target, **record, *exported, console);
+  WriteSummary(arguments, output_format, **record, *exported, console);
   return Exit::kSuccess;
 }
 

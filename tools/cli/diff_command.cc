@@ -19,7 +19,7 @@
 namespace bfc {
 namespace {
 
-// Index 0 is before and 1 is after.
+// The live memory of one owner or one block size. Index 0 is before, and 1 is after.
 struct Change {
   std::array<uint64_t, 2> bytes = {};
   std::array<uint64_t, 2> chunks = {};
@@ -37,7 +37,8 @@ struct Difference {
 int64_t Delta(uint64_t before, uint64_t after) { return static_cast<int64_t>(after - before); }
 int64_t Delta(const std::array<uint64_t, 2>& pair) { return Delta(pair[0], pair[1]); }
 
-// Only the sums are filled in.
+// Reads one of the two files. The result has totals, owners and sizes, but no verdict or advice. A history is compared
+// at its peak.
 absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::string& select) {
   BFC_ASSIGN_OR_RETURN(const std::string path, FindFile(argument));
   BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, select));
@@ -53,7 +54,7 @@ absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::str
   }
   side.header = record.map;
   side.caveats = record.caveats;
-  SumUp(record, input.document.format, side);
+  FillUsage(record, input.document.format, side);
   // A replay's free blocks are not those of the program that was recorded.
   if (side.replayed) side.knows_free = side.knows_largest_free = false;
   if (const uint64_t missing = Excess(side.usage.bytes_in_use, SumUsage(record.map).bytes_in_use); missing != 0) {
@@ -63,9 +64,9 @@ absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::str
   return side;
 }
 
-// Those that changed, most bytes first.
+// Drops the entries that did not change, and sorts the rest by the size of their change, largest first.
 template <typename Key>
-Changes<Key> Ranked(const std::map<Key, Change>& all) {
+Changes<Key> RankChanges(const std::map<Key, Change>& all) {
   Changes<Key> changes;
   for (const auto& [key, change] : all) {
     if (Delta(change.bytes) != 0 || Delta(change.chunks) != 0) changes.emplace_back(key, change);
@@ -91,7 +92,7 @@ Difference Compare(std::array<Explanation, 2> sides) {
       change.chunks[side] = size.chunks;
     }
   }
-  return {std::move(sides), Ranked(owners), Ranked(sizes)};
+  return {std::move(sides), RankChanges(owners), RankChanges(sizes)};
 }
 
 std::string SignedBytes(int64_t bytes) {
@@ -109,7 +110,7 @@ void WriteChanges(const char* what, const Changes<Key>& changes, uint64_t top, S
       continue;
     }
     rows.push_back({SignedBytes(Delta(change.bytes)), FormatBytes(change.bytes[0]), FormatBytes(change.bytes[1]),
-                    absl::StrCat(Grouped(change.chunks[0]), " -> ", Grouped(change.chunks[1])), show(key)});
+                    absl::StrCat(FormatCount(change.chunks[0]), " -> ", FormatCount(change.chunks[1])), show(key)});
   }
   if (changes.size() > top) {
     rows.push_back({SignedBytes(rest), "", "", "", Counted(changes.size() - top, absl::StrCat("other ", what))});
@@ -137,7 +138,7 @@ void WriteText(const Difference& difference, uint64_t top, Console& console) {
     for (const std::string& caveat : side.caveats) console.Note(Printable(side.path + ": " + caveat));
   }
   if (difference.owners.empty() && difference.sizes.empty()) console.Line("No owner or size has changed.");
-  WriteChanges("owner", difference.owners, top, ShownOwner, console);
+  WriteChanges("owner", difference.owners, top, FormatOwner, console);
   WriteChanges("size", difference.sizes, top, FormatBytes, console);
 }
 

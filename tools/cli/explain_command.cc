@@ -15,15 +15,16 @@
 namespace bfc {
 namespace {
 
-// A program that retries can log the same failure hundreds of times.
+// How many of a file's records are listed unless --top asks for more. A program that retries can log the same failure
+// hundreds of times.
 constexpr uint64_t kRecordsListed = 16;
 
-// What one argument names.
-struct Source {
+// The explanations of one command-line argument, which is a file or a folder.
+struct ExplainedPath {
   std::string path;
   bool is_folder = false;
   std::vector<Explanation> dumps;
-  std::optional<OddOne> odd;
+  std::optional<Outlier> outlier;
   std::vector<std::string> skipped;  // The errors of a folder's files that could not be read.
 };
 
@@ -45,11 +46,11 @@ absl::Status ExplainFile(const std::string& path, const ExplainArguments& argume
   return absl::OkStatus();
 }
 
-absl::StatusOr<Source> ExplainSource(const std::string& path, const ExplainArguments& arguments) {
-  Source source = {.path = path, .is_folder = IsFolder(path)};
-  if (!source.is_folder) {
-    BFC_RETURN_IF_ERROR(ExplainFile(path, arguments, source.dumps));
-    return source;
+absl::StatusOr<ExplainedPath> ExplainPath(const std::string& path, const ExplainArguments& arguments) {
+  ExplainedPath explained = {.path = path, .is_folder = IsFolder(path)};
+  if (!explained.is_folder) {
+    BFC_RETURN_IF_ERROR(ExplainFile(path, arguments, explained.dumps));
+    return explained;
   }
   BFC_ASSIGN_OR_RETURN(const std::vector<std::string> files, ListFolder(path));
   {
@@ -57,78 +58,82 @@ absl::StatusOr<Source> ExplainSource(const std::string& path, const ExplainArgum
     for (size_t i = 0; i < files.size(); ++i) {
       progress.Set(i, files.size());
       // A job's folder holds other files too, and a rank that was killed may have left half a dump.
-      const absl::Status status = ExplainFile(files[i], arguments, source.dumps);
-      if (!status.ok()) source.skipped.emplace_back(status.message());
+      const absl::Status status = ExplainFile(files[i], arguments, explained.dumps);
+      if (!status.ok()) explained.skipped.emplace_back(status.message());
     }
   }
-  if (source.dumps.empty()) {
-    return AboutFile(path, absl::NotFoundError(source.skipped.empty() ? "the folder has no files"
-                                                                      : "no file in the folder can be explained; " +
-                                                                            source.skipped.front()));
+  if (explained.dumps.empty()) {
+    return AboutFile(path, absl::NotFoundError(explained.skipped.empty() ? "the folder has no files"
+                                                                         : "no file in the folder can be explained; " +
+                                                                               explained.skipped.front()));
   }
-  std::stable_sort(source.dumps.begin(), source.dumps.end(), [](const Explanation& a, const Explanation& b) {
+  std::stable_sort(explained.dumps.begin(), explained.dumps.end(), [](const Explanation& a, const Explanation& b) {
     return RankOf(a).value_or(INT64_MAX) < RankOf(b).value_or(INT64_MAX);
   });
-  source.odd = FindOddOne(source.dumps);
-  return source;
+  explained.outlier = FindOutlier(explained.dumps);
+  return explained;
 }
 
-void WriteFolder(const Source& source, uint64_t top, Console& console) {
-  const Explanation& shown = source.dumps[source.odd ? source.odd->index : MostTelling(source.dumps)];
-  if (source.odd) {
+// An overview of every dump in the folder, and then one in full: the outlier, or else the most relevant.
+void WriteFolder(const ExplainedPath& explained, uint64_t top, Console& console) {
+  const Explanation& shown =
+      explained.dumps[explained.outlier ? explained.outlier->index : MostRelevantDump(explained.dumps)];
+  if (explained.outlier) {
     const std::string name = RankOf(shown) ? absl::StrCat("rank ", *RankOf(shown)) : Printable(shown.path);
-    console.Line(console.Styled(Style::kBad, absl::StrCat("The odd one of ", source.dumps.size(), " is ", name, ".")));
-    for (const std::string& reason : source.odd->reasons) console.Line(reason);
+    console.Line(
+        console.Styled(Style::kBad, absl::StrCat("The odd one of ", explained.dumps.size(), " is ", name, ".")));
+    for (const std::string& reason : explained.outlier->reasons) console.Line(reason);
   } else {
-    console.Line(console.Styled(Style::kHeading, Counted(source.dumps.size(), "dump") + ", and none stands out."));
+    console.Line(console.Styled(Style::kHeading, Counted(explained.dumps.size(), "dump") + ", and none stands out."));
   }
-  WriteOverview(source.dumps, source.odd ? std::optional(source.odd->index) : std::nullopt, console);
+  WriteOverview(explained.dumps, explained.outlier ? std::optional(explained.outlier->index) : std::nullopt, console);
   console.Line("\n" + Printable(shown.path) + ":");
   WriteExplanation(shown, top, console);
 }
 
-void WriteSource(const Source& source, const ExplainArguments& arguments, Console& console) {
-  if (source.dumps.size() == 1) {
-    WriteExplanation(source.dumps.front(), arguments.top, console);
+void WriteText(const ExplainedPath& explained, const ExplainArguments& arguments, Console& console) {
+  if (explained.dumps.size() == 1) {
+    WriteExplanation(explained.dumps.front(), arguments.top, console);
   } else if (arguments.chunks) {
-    for (const Explanation& one : source.dumps) {
-      console.Line(absl::StrCat(&one == source.dumps.data() ? "" : "\n", Printable(one.path), ", #", one.record, ":"));
+    for (const Explanation& one : explained.dumps) {
+      console.Line(
+          absl::StrCat(&one == explained.dumps.data() ? "" : "\n", Printable(one.path), ", #", one.record, ":"));
       WriteExplanation(one, arguments.top, console);
     }
-  } else if (source.is_folder) {
-    WriteFolder(source, arguments.top, console);
+  } else if (explained.is_folder) {
+    WriteFolder(explained, arguments.top, console);
   } else {
-    const Explanation& shown = source.dumps[MostTelling(source.dumps)];
+    const Explanation& shown = explained.dumps[MostRelevantDump(explained.dumps)];
     WriteExplanation(shown, arguments.top, console);
     console.Line();
     console.Line(console.Styled(Style::kHeading, absl::StrCat("That is #", shown.record, " of the file's ",
-                                                              source.dumps.size(), "; --select shows another")));
-    const size_t listed = std::min<uint64_t>(source.dumps.size(), std::max(arguments.top, kRecordsListed));
-    WriteOverview(std::span(source.dumps).first(listed), std::nullopt, console);
-    if (const size_t rest = source.dumps.size() - listed; rest != 0) {
-      console.Line(absl::StrCat("  and ", Grouped(rest), " more, which a larger --top lists"));
+                                                              explained.dumps.size(), "; --select shows another")));
+    const size_t listed = std::min<uint64_t>(explained.dumps.size(), std::max(arguments.top, kRecordsListed));
+    WriteOverview(std::span(explained.dumps).first(listed), std::nullopt, console);
+    if (const size_t rest = explained.dumps.size() - listed; rest != 0) {
+      console.Line(absl::StrCat("  and ", FormatCount(rest), " more, which a larger --top lists"));
     }
   }
-  for (const std::string& error : source.skipped) console.Note("skipped " + Printable(error));
+  for (const std::string& error : explained.skipped) console.Note("skipped " + Printable(error));
 }
 
-void WriteJson(const std::vector<Source>& sources, Console& console) {
+void WriteJson(const std::vector<ExplainedPath>& explained_paths, Console& console) {
   std::vector<const Explanation*> dumps;
-  std::vector<OddOne> odd_ones;
+  std::vector<Outlier> outliers;
   std::vector<std::string> skipped;
-  for (const Source& source : sources) {
-    if (source.odd) odd_ones.push_back({dumps.size() + source.odd->index, source.odd->reasons});
-    for (const Explanation& one : source.dumps) dumps.push_back(&one);
-    skipped.insert(skipped.end(), source.skipped.begin(), source.skipped.end());
+  for (const ExplainedPath& explained : explained_paths) {
+    if (explained.outlier) outliers.push_back({dumps.size() + explained.outlier->index, explained.outlier->reasons});
+    for (const Explanation& one : explained.dumps) dumps.push_back(&one);
+    skipped.insert(skipped.end(), explained.skipped.begin(), explained.skipped.end());
   }
   JsonWriter json(console);
   json.Object([&] {
     json.Key("dumps").List(dumps, [&](const Explanation* one) { WriteExplanation(*one, json); });
-    json.Key("odd_ones").List(odd_ones, [&](const OddOne& odd) {
+    json.Key("odd_ones").List(outliers, [&](const Outlier& outlier) {
       json.Object([&] {
-        json.Member("dump", odd.index);
-        json.Member("rank", RankOf(*dumps[odd.index]));
-        json.Key("reasons").List(odd.reasons);
+        json.Member("dump", outlier.index);
+        json.Member("rank", RankOf(*dumps[outlier.index]));
+        json.Key("reasons").List(outlier.reasons);
       });
     });
     json.Key("skipped").List(skipped);
@@ -139,18 +144,18 @@ void WriteJson(const std::vector<Source>& sources, Console& console) {
 
 absl::StatusOr<Exit> RunExplain(const ExplainArguments& arguments, Console& console) {
   BFC_RETURN_IF_ERROR(CheckGivenFacts(arguments.given));
-  std::vector<Source> sources;
+  std::vector<ExplainedPath> explained_paths;
   for (const std::string& path : arguments.paths) {
-    BFC_ASSIGN_OR_RETURN(sources.emplace_back(), ExplainSource(path, arguments));
+    BFC_ASSIGN_OR_RETURN(explained_paths.emplace_back(), ExplainPath(path, arguments));
   }
   if (arguments.json) {
-    WriteJson(sources, console);
+    WriteJson(explained_paths, console);
     return Exit::kSuccess;
   }
-  for (const Source& source : sources) {
-    if (&source != sources.data()) console.Line();
-    if (sources.size() > 1) console.Line(console.Styled(Style::kHeading, "== " + Printable(source.path)));
-    WriteSource(source, arguments, console);
+  for (const ExplainedPath& explained : explained_paths) {
+    if (&explained != explained_paths.data()) console.Line();
+    if (explained_paths.size() > 1) console.Line(console.Styled(Style::kHeading, "== " + Printable(explained.path)));
+    WriteText(explained, arguments, console);
   }
   return Exit::kSuccess;
 }

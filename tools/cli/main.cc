@@ -75,7 +75,8 @@ CLI::Option* AddSize(CLI::App& command, const std::string& flag, std::optional<u
   return command.add_option_function<std::string>(flag, read, help)->type_name("SIZE");
 }
 
-// CLI11's own conversion takes "010" as octal and "-1" as a huge number.
+// Adds a flag that takes a decimal number of at least `least`. CLI11's own conversion will not do, because it reads
+// "010" as octal and "-1" as a huge number.
 template <typename Target>
 CLI::Option* AddCount(CLI::App& command, const std::string& flag, Target& value, uint64_t least, const char* help) {
   const auto read = [flag, least, &value](const std::string& text) {
@@ -88,6 +89,7 @@ CLI::Option* AddCount(CLI::App& command, const std::string& flag, Target& value,
   return command.add_option_function<std::string>(flag, read, help)->type_name("N");
 }
 
+// Adds a flag for which an empty value differs from no value.
 CLI::Option* AddText(CLI::App& command, const std::string& flag, std::optional<std::string>& value, const char* help) {
   return command.add_option_function<std::string>(flag, [&value](const std::string& text) { value = text; }, help);
 }
@@ -104,6 +106,7 @@ void AddGivenFacts(CLI::App& command, GivenFacts& given) {
   command.add_option("--options", given.options, "The allocator's options for that replay")->type_name("KEY=VALUE,...");
 }
 
+// Adds a subcommand with the --json flag that they all have.
 CLI::App& AddCommand(CLI::App& app, const char* name, const char* purpose, const std::string& help, bool& json) {
   CLI::App& command = *app.add_subcommand(name, purpose)->footer(help);
   command.add_flag("--json", json, "Print one JSON object, with sizes in bytes");
@@ -215,7 +218,7 @@ Exit Fail(std::string_view message) {
 }
 
 Exit Main(int argc, char** argv) {
-  // A write that cannot be made is then an error with a status, not a death by signal.
+  // With these signals ignored, a closed pipe or a file size limit makes a write fail instead of killing the process.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {
@@ -223,7 +226,8 @@ Exit Main(int argc, char** argv) {
     const absl::StatusOr<Exit> exit = Dispatch(argc, argv, console);
     const absl::Status flushed = console.Flush();
     if (!exit.ok()) return Fail(ToStd(exit.status().message()));
-    if (absl::IsCancelled(flushed)) return Exit::kBadInput;  // As under `| head`, which needs no message.
+    // The pipe's reader has gone, as under `| head`. That needs no message.
+    if (absl::IsCancelled(flushed)) return Exit::kBadInput;
     return flushed.ok() ? *exit : Fail(ToStd(flushed.message()));
   } catch (const std::bad_alloc&) {
     return Fail("this machine has too little memory for this input");

@@ -21,41 +21,48 @@
 namespace bfc {
 namespace {
 
-// Events are counted as in the file, without those that set up the memory that was already live.
+// Everything that the command prints. Event counts are those of the file, so they leave out the events that bfc adds to
+// allocate what was already live.
 struct Outcome {
   std::string allocator;
   uint64_t events = 0;
   uint64_t events_done = 0;
+  // The replay ran out of memory while allocating the blocks that were already live.
   bool failed_before_start = false;
   TracePeak peak;
   std::optional<uint64_t> limit;
   ReplayResult result;
+  // The result of --find-limit.
   std::optional<FoundLimit> found;
-  // A limit under which the history passed with no page move. Sought only if one was moved, or with `found`.
+  // A limit under which the history passes without moving a page. It is filled in only if the replay moved pages, or
+  // with --find-limit.
   std::optional<uint64_t> no_move_limit;
   std::optional<std::string> dump;
   std::vector<std::string> caveats;
 };
 
+// ParseOptions, with an error that names the flag or variable that the text came from.
 absl::StatusOr<Options> ParseFrom(const char* source, const std::string& text, const Options& base) {
   absl::StatusOr<Options> options = ParseOptions(text, base);
   if (options.ok()) return options;
   return absl::InvalidArgumentError(absl::StrCat(source, ": ", options.status().message()));
 }
 
-// The variable is read here, not by the allocator, so that it beats replay's own defaults.
+// Combines BFC_OPTIONS with --options, which wins. The variable is read here rather than by the allocator, so that it
+// can override replay's own defaults, such as the simulated backing.
 absl::StatusOr<Options> ReadOptions(const std::string& flag) {
   const char* const variable = std::getenv("BFC_OPTIONS");
   BFC_ASSIGN_OR_RETURN(const Options base, ParseFrom("BFC_OPTIONS", variable == nullptr ? "" : variable, {}));
   BFC_ASSIGN_OR_RETURN(const Options given, ParseFrom("--options", flag, {}));
   BFC_ASSIGN_OR_RETURN(Options options, ParseFrom("--options", flag, base));
-  // As in bfc_create, what the flag asks for also beats the variable's other keys that would contradict it.
+  // As in bfc_create, a key from the flag also cancels any other key from the variable that would contradict it.
   if (given.two_ended.value_or(false)) options.growth = given.growth;
   if (given.backing.value_or(BackingKind::kSimulated) != BackingKind::kSimulated) options.capacity = given.capacity;
   return options;
 }
 
-// In a job, the allocator puts the rank in the name. In a log folder, it picks a name that is new.
+// Refuses a `trace` option that would overwrite the input. The allocator adds the job's rank to a file's name, so that
+// is the name to check. In a log folder it always picks a new name.
 absl::Status CheckTracePath(const std::string& trace, const std::string& input) {
   return trace.ends_with(".pb") ? CheckOutputPath(NumberedTracePath(trace, 1), input) : absl::OkStatus();
 }
@@ -77,6 +84,8 @@ std::vector<std::string> Caveats(const Record& record, const ReplayPlan& plan) {
   return caveats;
 }
 
+// Searches above the highest limit under which pages are known to move. If none moved, there is nothing to search for,
+// and the answer is that of --find-limit, if it was given.
 absl::StatusOr<std::optional<uint64_t>> FindNoMoveLimit(const EventTrace& trace, const ReplayPlan& plan,
                                                         const Outcome& outcome) {
   const Stats& stats = outcome.result.stats;
@@ -88,8 +97,8 @@ absl::StatusOr<std::optional<uint64_t>> FindNoMoveLimit(const EventTrace& trace,
   return found.bytes;
 }
 
-// What the answer to --find-limit does not cover.
-void QualifyLimit(const Record& record, const ReplayPlan& plan, Outcome& outcome) {
+// Warns where the limit that --find-limit found may still be too small for the real program.
+void AddLimitCaveats(const Record& record, const ReplayPlan& plan, Outcome& outcome) {
   if (!outcome.found || !outcome.found->bytes) return;
   const std::optional<uint64_t>& failed_under = record.map.limit_bytes;
   if (plan.extra_request && failed_under && *outcome.found->bytes <= *failed_under &&
@@ -125,12 +134,12 @@ absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& argumen
     BFC_ASSIGN_OR_RETURN(outcome.result, Replay(trace, plan, &progress));
   }
   BFC_ASSIGN_OR_RETURN(outcome.no_move_limit, FindNoMoveLimit(trace, plan, outcome));
-  QualifyLimit(record, plan, outcome);
+  AddLimitCaveats(record, plan, outcome);
   outcome.events_done = Excess(outcome.result.events_done, trace.initial_events);
   outcome.failed_before_start = outcome.result.events_done < trace.initial_events;
-  const bool boundless = IsBoundless(plan.options);
-  if (!boundless || outcome.result.failure) outcome.limit = outcome.result.stats.bytes_limit;
-  if (boundless && outcome.result.failure) {
+  const bool unlimited = IsUnlimited(plan.options);
+  if (!unlimited || outcome.result.failure) outcome.limit = outcome.result.stats.bytes_limit;
+  if (unlimited && outcome.result.failure) {
     outcome.caveats.emplace_back(
         "No limit was given, and no machine has this much memory. Look for a size that is wrong.");
   }
@@ -175,10 +184,10 @@ void WriteJson(const Outcome& outcome, Console& console) {
 
 std::string Headline(const Outcome& outcome) {
   const std::optional<ReplayFailure>& failure = outcome.result.failure;
-  if (!failure) return absl::StrCat("Replayed ", Grouped(outcome.events), " events with no failure.");
+  if (!failure) return absl::StrCat("Replayed ", FormatCount(outcome.events), " events with no failure.");
   if (outcome.failed_before_start) return "Out of memory on the blocks that were live before the recording began.";
   return absl::StrCat("Out of memory ", failure->is_extra_request ? "on the recorded failure, before" : "at", " event ",
-                      Grouped(outcome.events_done), " of ", Grouped(outcome.events), ".");
+                      FormatCount(outcome.events_done), " of ", FormatCount(outcome.events), ".");
 }
 
 std::string TimesPeak(uint64_t limit, uint64_t peak) {

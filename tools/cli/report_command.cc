@@ -32,7 +32,7 @@ absl::StatusOr<Exit> RunReport(const ReportArguments& arguments, Console& consol
     const Progress progress("Drawing");
     const std::string title = path == "-" ? "standard input" : ValidUtf8(path.substr(path.rfind('/') + 1));
     BFC_RETURN_IF_ERROR(
-        WriteFileAtomically(arguments.output, RenderReport(title, sections, MostTelling(explanations))));
+        WriteFileAtomically(arguments.output, RenderReport(title, sections, MostRelevantDump(explanations))));
   }
   if (arguments.json) {
     JsonWriter json(console);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/base/macros.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
@@ -13,6 +14,7 @@
 namespace bfc {
 namespace {
 
+// The peak of a history, or else the bytes in use in the map.
 uint64_t BytesUsed(const Record& record) {
   if (record.trace) return FindPeak(*record.trace).bytes;
   return record.stated_usage ? record.stated_usage->bytes_in_use : SumUsage(record.map).bytes_in_use;
@@ -39,6 +41,7 @@ absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& sele
 }
 
 size_t LargestRecord(const Input& input) {
+  ABSL_ASSERT(!input.selected.empty());
   size_t largest = input.selected.front();
   if (input.selected.size() == 1) return largest;
   uint64_t most = 0;

@@ -1,4 +1,6 @@
-// Reads a command's file, and chooses among its records as --select asks.
+// Reads a command's input file, and chooses among its records as --select asks.
+//
+// A file may hold several records: one for each allocator, device or logged failure. These functions keep no state.
 #ifndef BFC_TOOLS_CLI_SELECTION_H_
 #define BFC_TOOLS_CLI_SELECTION_H_
 
@@ -13,20 +15,21 @@ namespace bfc {
 
 struct Input {
   Document document;
-  // Indexes into `document.records`, ascending. Never empty.
+  // Indexes into `document.records`, ascending. ReadInput never leaves it empty.
   std::vector<size_t> selected;
 };
 
-// `select` is an allocator's name, a record's number from 0, or empty for every record.
+// `select` is an allocator's name, a record's number from 0, or empty for every record. A name wins over a number.
+// It is an error if nothing matches.
 absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& select);
 
-// Of the selected records, the first of those that use the most memory.
+// The index of the selected record that uses the most memory, or of the first if several tie.
 size_t LargestRecord(const Input& input);
 
-// The numbers and names that --select takes.
+// The records' numbers and names, for a message that tells the user what --select accepts.
 std::string ListRecords(const Document& document);
 
-// Tells the user that `chosen` was one of several. Empty if it was not.
+// A sentence that tells the user that `chosen` is one of several selected records. Empty if it is the only one.
 std::string DescribeChoice(const Input& input, size_t chosen);
 
 }  // namespace bfc

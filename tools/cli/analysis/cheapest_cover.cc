@@ -8,25 +8,27 @@ namespace bfc {
 namespace {
 
 constexpr uint32_t kNoLink = UINT32_MAX;
-// A front can double with every item, so the steps alone would not bound the memory.
-constexpr size_t kMaxFront = size_t{1} << 17;
+// A front can double in size with every item, so the limit on steps alone would not bound the memory.
+constexpr size_t kMaxFrontSize = size_t{1} << 17;
 
-// Choices share their beginnings, so each is kept as its last item and a link to the rest.
+// A node in a linked list of chosen items, latest first. Many choices start with the same items, and share those nodes.
 struct Link {
   uint32_t item = 0;
   uint32_t previous = kNoLink;
 };
 
+// A set of items: their totals, and the head of their list.
 struct Choice {
   uint64_t gain = 0;
   uint64_t cost = 0;
   uint32_t link = kNoLink;
 };
 
-// Choices of which none beats another, by falling gain and so by falling cost.
-using Front = std::vector<Choice>;
+// The choices worth keeping: none has both as much gain as another and as low a cost. They are sorted by falling gain,
+// and so by falling cost too.
+using ParetoFront = std::vector<Choice>;
 
-void MergeFronts(const Front& a, const Front& b, Front& merged) {
+void MergeFronts(const ParetoFront& a, const ParetoFront& b, ParetoFront& merged) {
   merged.clear();
   std::merge(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(merged),
              [](const Choice& x, const Choice& y) { return x.gain != y.gain ? x.gain > y.gain : x.cost < y.cost; });
@@ -46,6 +48,7 @@ uint64_t CostOf(const std::vector<CoverItem>& items, const std::vector<size_t>& 
   return cost;
 }
 
+// Takes items in order of cost per unit of gain until the target is reached.
 std::optional<std::vector<size_t>> GreedyCover(const std::vector<CoverItem>& items, uint64_t target) {
   // Gain beyond the target is worth nothing.
   const auto price = [&](size_t i) {
@@ -82,16 +85,19 @@ std::optional<std::vector<size_t>> CheapestCover(const std::vector<CoverItem>& i
   std::optional<std::vector<size_t>> greedy = GreedyCover(items, target);
   if (!greedy) return std::nullopt;
 
+  // Dynamic programming over the items in order, with the greedy cost as the first bound. Choices that include the
+  // previous item are kept apart as well, because only they get the next item's shared cost off.
   Choice best = {.cost = CostOf(items, *greedy)};
   std::vector<Link> links;
-  Front all = {Choice()};  // Every choice among the items so far that may yet beat `best`.
-  Front with_last;         // Those that include the latest item.
-  Front fresh;
-  Front shared;
+  ParetoFront all = {Choice()};  // Every choice among the items so far that may yet beat `best`.
+  ParetoFront with_last;         // Those that include the latest item.
+  ParetoFront at_full_cost;
+  ParetoFront at_reduced_cost;
+  ParetoFront merged;
   uint64_t steps = 0;
-  for (uint32_t i = 0; i < items.size() && steps < max_steps && all.size() < kMaxFront; ++i) {
+  for (uint32_t i = 0; i < items.size() && steps < max_steps && all.size() < kMaxFrontSize; ++i) {
     steps += all.size() + with_last.size();
-    const auto extend = [&](const Front& from, uint64_t cost, Front& to) {
+    const auto extend = [&](const ParetoFront& from, uint64_t cost, ParetoFront& to) {
       to.clear();
       for (const Choice& choice : from) {
         if (choice.cost + cost >= best.cost) continue;
@@ -105,11 +111,11 @@ std::optional<std::vector<size_t>> CheapestCover(const std::vector<CoverItem>& i
       }
     };
     if (items[i].shared_cost == 0) with_last.clear();
-    extend(all, items[i].cost, fresh);
-    extend(with_last, items[i].cost - items[i].shared_cost, shared);
-    MergeFronts(fresh, shared, with_last);
-    MergeFronts(all, with_last, fresh);
-    all.swap(fresh);
+    extend(all, items[i].cost, at_full_cost);
+    extend(with_last, items[i].cost - items[i].shared_cost, at_reduced_cost);
+    MergeFronts(at_full_cost, at_reduced_cost, with_last);
+    MergeFronts(all, with_last, merged);
+    all.swap(merged);
   }
   if (best.link == kNoLink) return greedy;
 

@@ -1,8 +1,9 @@
-// Picks the cheapest items whose gains reach a target, where neighbours may share part of their cost.
+// Picks the cheapest set of items whose gains add up to a target. Neighbouring items may share part of their cost.
+// For obstacles.h, an item is a page or region: its gain is its size, and its cost is the live bytes that touch it.
 //
-// This is a knapsack problem, so no method is both exact and fast on every input. The search is exact
-// within a fixed number of steps. Past that it returns at worst the greedy choice, which reaches the
-// target, and is still the cheapest when the gains are equal and nothing is shared.
+// This is a knapsack problem, so no method is both exact and fast on every input. The search is exact if it finishes
+// within a fixed budget. Otherwise its result is no worse than the greedy choice, which always reaches the target, and
+// which is itself the cheapest when all gains are equal and nothing is shared. It keeps no state between calls.
 #ifndef BFC_TOOLS_CLI_ANALYSIS_CHEAPEST_COVER_H_
 #define BFC_TOOLS_CLI_ANALYSIS_CHEAPEST_COVER_H_
 

@@ -11,27 +11,31 @@
 namespace bfc {
 namespace {
 
-// Nothing means that no set of blocks would do.
+// Indexes of chunks, or nullopt if no set of blocks would be enough.
 using Blocks = std::optional<std::vector<size_t>>;
 
 // Pages or regions that the pool could give back, and the chunks on each.
 struct Releasable {
   std::vector<CoverItem> items;
   std::vector<ChunkSpan> spans;
-  uint64_t held_bytes = 0;  // Counts those that can never be given back too.
+  // The size of every page or region in use, including those that can never be released and so have no item.
+  uint64_t total_bytes = 0;
 };
 
-bool IsHeld(const MapChunk& chunk) { return chunk.state != ChunkState::kFree && chunk.state != ChunkState::kLive; }
+bool IsFreedButHeld(const MapChunk& chunk) {
+  return chunk.state != ChunkState::kFree && chunk.state != ChunkState::kLive;
+}
 uint64_t LiveBytes(const MapChunk& chunk) { return chunk.state == ChunkState::kLive ? chunk.size : 0; }
 
+// Skips a block that is already listed, as happens when it lies across two pages.
 void AppendLive(const MemoryMap& map, ChunkSpan span, std::vector<size_t>& blocks) {
   for (size_t i = span.first; i < span.last; ++i) {
     if (map.chunks[i].state == ChunkState::kLive && (blocks.empty() || blocks.back() < i)) blocks.push_back(i);
   }
 }
 
-// Sliding a window down to the first aligned address of its first chunk never adds a block, so only
-// those starts are tried.
+// Slides a window of the request's size over each region, and returns the live blocks in the cheapest position. Moving
+// a window down to the first aligned address in its first chunk never adds a block, so only those positions are tried.
 Blocks CheapestWindow(const MemoryMap& map, const std::vector<ChunkSpan>& regions, uint64_t alignment) {
   const uint64_t bytes = map.failure->rounded_bytes;
   std::optional<ChunkSpan> best;
@@ -47,14 +51,14 @@ Blocks CheapestWindow(const MemoryMap& map, const std::vector<ChunkSpan>& region
       if (Excess(region_end - chunk.address, skip) < bytes) break;
       for (; last < region.last && map.chunks[last].address < chunk.address + skip + bytes; ++last) {
         cost += LiveBytes(map.chunks[last]);
-        held += IsHeld(map.chunks[last]);
+        held += IsFreedButHeld(map.chunks[last]);
       }
       if (skip < chunk.size && held == 0 && (!best || cost < best_cost)) {
         best = {first, last};
         best_cost = cost;
       }
       cost -= LiveBytes(chunk);
-      held -= IsHeld(chunk);
+      held -= IsFreedButHeld(chunk);
     }
   }
   if (!best) return std::nullopt;
@@ -63,11 +67,13 @@ Blocks CheapestWindow(const MemoryMap& map, const std::vector<ChunkSpan>& region
   return blocks;
 }
 
+// Adds a page or region of `bytes` that holds the chunks in `span`. It cannot be released if one of them is pending or
+// graph-held. A block that it shares with the previous item need be freed only once.
 void AddReleasable(const MemoryMap& map, ChunkSpan span, uint64_t bytes, Releasable& releasable) {
-  releasable.held_bytes += bytes;
+  releasable.total_bytes += bytes;
   CoverItem item = {.gain = bytes};
   for (size_t i = span.first; i < span.last; ++i) {
-    if (IsHeld(map.chunks[i])) return;
+    if (IsFreedButHeld(map.chunks[i])) return;
     item.cost += LiveBytes(map.chunks[i]);
   }
   if (!releasable.spans.empty() && releasable.spans.back().last > span.first) {
@@ -85,10 +91,11 @@ Releasable ReleasableRegions(const MemoryMap& map, const std::vector<ChunkSpan>&
   return releasable;
 }
 
-// The pages inside one block make one item, so the work depends on the blocks and not on their sizes.
+// All the pages that lie wholly inside one block form a single item, so the work grows with the number of blocks and
+// not with their sizes.
 Releasable ReleasablePages(const MemoryMap& map) {
   Releasable releasable;
-  std::optional<ChunkSpan> tenants;  // Of `page`.
+  std::optional<ChunkSpan> chunks_on_page;  // The chunks seen so far on `page`.
   AddressRange page;
   for (size_t i = 0; i < map.chunks.size(); ++i) {
     const MapChunk& chunk = map.chunks[i];
@@ -96,38 +103,40 @@ Releasable ReleasablePages(const MemoryMap& map) {
     const uint64_t page_bytes = map.PageBytesAt(chunk.address);
     const uint64_t first_page = AlignDown(chunk.address, page_bytes);
     const uint64_t last_page = AlignDown(chunk.end() - 1, page_bytes);
-    if (tenants && page.address != first_page) {
-      AddReleasable(map, *tenants, page.bytes, releasable);
-      tenants.reset();
+    if (chunks_on_page && page.address != first_page) {
+      AddReleasable(map, *chunks_on_page, page.bytes, releasable);
+      chunks_on_page.reset();
     }
-    tenants = {tenants ? tenants->first : i, i + 1};
+    chunks_on_page = {chunks_on_page ? chunks_on_page->first : i, i + 1};
     if (last_page != first_page) {
-      AddReleasable(map, *tenants, page_bytes, releasable);
-      tenants = {i, i + 1};
+      AddReleasable(map, *chunks_on_page, page_bytes, releasable);
+      chunks_on_page = {i, i + 1};
       const uint64_t inner_bytes = last_page - first_page - page_bytes;
-      if (inner_bytes != 0) AddReleasable(map, *tenants, inner_bytes, releasable);
+      if (inner_bytes != 0) AddReleasable(map, *chunks_on_page, inner_bytes, releasable);
     }
     page = {last_page, page_bytes};
   }
-  if (tenants) AddReleasable(map, *tenants, page.bytes, releasable);
+  if (chunks_on_page) AddReleasable(map, *chunks_on_page, page.bytes, releasable);
   return releasable;
 }
 
-// The most that the pool can hold. After a refusal, that is what it has and what the device has spare.
+// The most memory that the pool can hold. That is normally its limit. If the device refused it more, it is what the
+// pool already has plus what the device has free.
 std::optional<uint64_t> Capacity(const MemoryMap& map, uint64_t growth) {
   if (!map.failure->backing_refused) return map.limit_bytes;
   uint64_t capacity = 0;
   for (const MapChunk& chunk : map.chunks) capacity += chunk.size;
-  // Spare memory that would have been enough is not to be believed.
-  const uint64_t spare = map.device ? Excess(map.device->free_bytes, map.headroom_bytes) : 0;
-  if (spare < growth) capacity += spare;
+  // The device refused `growth` bytes, so if it reports that much free, the figure is wrong and is ignored.
+  const uint64_t device_free = map.device ? Excess(map.device->free_bytes, map.headroom_bytes) : 0;
+  if (device_free < growth) capacity += device_free;
   return std::min(capacity, map.limit_bytes.value_or(capacity));
 }
 
+// The cheapest blocks to free so that, after releasing their pages or regions, the pool can grow by `growth`.
 Blocks CheapestRelease(const MemoryMap& map, const Releasable& releasable, uint64_t growth) {
   const std::optional<uint64_t> capacity = Capacity(map, growth);
   if (!capacity || growth > *capacity) return std::nullopt;
-  const Blocks chosen = CheapestCover(releasable.items, Excess(releasable.held_bytes, *capacity - growth));
+  const Blocks chosen = CheapestCover(releasable.items, Excess(releasable.total_bytes, *capacity - growth));
   if (!chosen) return std::nullopt;
   std::vector<size_t> blocks;
   for (const size_t item : *chosen) AppendLive(map, releasable.spans[item], blocks);
@@ -149,7 +158,8 @@ std::vector<size_t> FindObstacles(const MemoryMap& map) {
   const std::vector<ChunkSpan> regions = SplitByRegion(map);
 
   Blocks best = CheapestWindow(map, regions, alignment);
-  // A new region may start anywhere, so it needs room for the worst start. Pages can go at any address.
+  // The pool must grow by more than the request. Pages can be mapped at any address, so they need only rounding up to a
+  // whole page. A new region may start anywhere, so it needs room to align the request in the worst case.
   const uint64_t page = SmallestPageBytes(map);
   const uint64_t slack = page != 0 ? (page - bytes % page) % page : alignment - kMinAlignment;
   if ((map.page_bytes != 0 || map.growth == "regions") && slack <= UINT64_MAX - bytes) {

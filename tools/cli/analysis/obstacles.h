@@ -1,7 +1,7 @@
-// The live blocks that stand between a failed request and a hole large enough for it.
+// Finds the obstacles to a failed request: the live blocks without which it would have fitted.
 //
-// Pending and graph-held chunks are never obstacles. The allocator could not reclaim them either, so
-// they keep their addresses, their pages and their regions.
+// Pending and graph-held chunks are never obstacles, since the program has already freed them. The allocator could not
+// reclaim them, so here too they keep their addresses, their pages and their regions. It keeps no state between calls.
 #ifndef BFC_TOOLS_CLI_ANALYSIS_OBSTACLES_H_
 #define BFC_TOOLS_CLI_ANALYSIS_OBSTACLES_H_
 
@@ -12,13 +12,14 @@
 
 namespace bfc {
 
-// Indexes into `map.chunks`, in address order: the set with the fewest bytes whose absence would
-// let `map.failure` succeed. Empty if the map has no failure, if no live block is in the way, if no
-// set would do, or if the pool is two-ended, since a map does not say whose each hole is.
-// It is the cheaper of:
-//  - the blocks in one aligned window of one region, found exactly and in linear time;
-//  - the blocks on enough pages (in a paged pool) or regions (with growth=regions) that the pool
-//    could give those back and grow under its limit. See cheapest_cover.h for how exact that is.
+// Returns the set of blocks with the fewest bytes whose absence would let `map.failure` succeed, as indexes into
+// `map.chunks` in address order. It is the cheaper of two ways to make room:
+//  - Clear one aligned address range, of the request's size, within one region. This is exact, and takes linear time.
+//  - Clear enough pages (in a paged pool) or regions (with growth=regions) that the pool could release them and grow
+//    again within its limit. cheapest_cover.h says how exact this is.
+//
+// The result is empty if the map has no failure, if no live block is in the way, or if no set would be enough. It is
+// also empty for a two-ended pool, because a map does not record which end each hole belongs to.
 std::vector<size_t> FindObstacles(const MemoryMap& map);
 
 }  // namespace bfc

@@ -1,4 +1,5 @@
-// The page sizes that the analyses count in. A paged pool's small zone may have smaller pages than the rest.
+// The page sizes that the analyses count in. A paged pool's small zone may have smaller pages than the rest of it.
+// There is no state here.
 #ifndef BFC_TOOLS_CLI_ANALYSIS_PAGES_H_
 #define BFC_TOOLS_CLI_ANALYSIS_PAGES_H_
 
@@ -9,11 +10,11 @@
 
 namespace bfc {
 
-// What a device gives a pool that does not set the option page.
-inline constexpr uint64_t kUsualPage = 2 * kMiB;
+// The page size of a pool on a device when the `page` option is not set.
+inline constexpr uint64_t kDefaultPageBytes = 2 * kMiB;
 
-// The steps in which the pool can use its limit, or 0 if it is not paged. A request of any size is counted
-// in these, since the pool would put it in the small zone before it failed it.
+// The granularity at which the pool can use up its limit, or 0 if it is not paged. Even a large request is counted in
+// these pages, because the pool would place it in the small zone rather than fail it.
 inline uint64_t SmallestPageBytes(const MapHeader& header) {
   return header.small_zone.bytes != 0 ? header.small_page_bytes : header.page_bytes;
 }

@@ -1,4 +1,4 @@
-// Which of a map's chunks lie in which region.
+// Groups a map's chunks by the region that they lie in. There is no state here.
 #ifndef BFC_TOOLS_CLI_ANALYSIS_REGIONS_H_
 #define BFC_TOOLS_CLI_ANALYSIS_REGIONS_H_
 
@@ -9,13 +9,14 @@
 
 namespace bfc {
 
-// The chunks [first, last).
+// The half-open range [first, last) of indexes into a map's chunks.
 struct ChunkSpan {
   size_t first = 0;
   size_t last = 0;
 };
 
-// In address order, and none is empty. A gap between chunks also ends a span.
+// One span for each region that has chunks, in address order. A gap between two chunks also starts a new span, so the
+// chunks of a span are always contiguous in memory.
 inline std::vector<ChunkSpan> SplitByRegion(const MemoryMap& map) {
   std::vector<ChunkSpan> spans;
   auto region = map.regions.begin();

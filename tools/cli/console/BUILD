@@ -8,6 +8,7 @@ bfc_library(
     hdrs = glob(["*.h"]),
     deps = [
         "//allocator/base",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/strings",
     ],

@@ -9,6 +9,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/atomic_file.h"
 #include "allocator/base/text.h"
@@ -18,22 +19,24 @@ namespace {
 
 constexpr size_t kBufferBytes = 256 << 10;
 
-std::atomic<int> live_progresses = 0;
+// How many Progress objects exist. Only the first draws.
+std::atomic<int> progress_depth = 0;
 
-std::string_view Variable(const char* name) {
+std::string_view GetEnv(const char* name) {
   const char* value = std::getenv(name);
   return value == nullptr ? "" : value;
 }
 
-bool IsTerminal(int fd) { return isatty(fd) != 0 && Variable("TERM") != "dumb"; }
+bool IsTerminal(int fd) { return isatty(fd) != 0 && GetEnv("TERM") != "dumb"; }
 
+// Counts code points, by skipping UTF-8's continuation bytes.
 size_t CountCharacters(std::string_view utf8) {
   return std::count_if(utf8.begin(), utf8.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
 }  // namespace
 
-Console::Console() : colour_(IsTerminal(STDOUT_FILENO) && Variable("NO_COLOR").empty()) {}
+Console::Console() : colour_(IsTerminal(STDOUT_FILENO) && GetEnv("NO_COLOR").empty()) {}
 
 void Console::Write(std::string_view text) {
   buffer_ += text;
@@ -54,6 +57,7 @@ std::string Console::Styled(Style style, std::string_view text) const {
 }
 
 void Console::Table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows) {
+  ABSL_ASSERT(std::all_of(rows.begin(), rows.end(), [&](const auto& row) { return row.size() == alignment.size(); }));
   std::vector<size_t> widths(alignment.size());
   for (size_t column = 0; column < widths.size(); ++column) {
     size_t& width = widths[column];
@@ -81,11 +85,11 @@ absl::Status Console::Flush() {
 }
 
 Progress::Progress(std::string task) : task_(std::move(task)) {
-  if (live_progresses++ == 0 && IsTerminal(STDERR_FILENO)) painter_ = std::thread([this] { Draw(); });
+  if (progress_depth++ == 0 && IsTerminal(STDERR_FILENO)) painter_ = std::thread([this] { Draw(); });
 }
 
 Progress::~Progress() {
-  --live_progresses;
+  --progress_depth;
   if (!painter_.joinable()) return;
   {
     const std::lock_guard hold(mutex_);
@@ -118,7 +122,7 @@ void Progress::Draw() {
   if (frame != 0) WriteAll(STDERR_FILENO, "\r\x1b[K");
 }
 
-std::string Grouped(uint64_t number) {
+std::string FormatCount(uint64_t number) {
   std::string text = absl::StrCat(number);
   for (size_t end = text.size(); end > 3; end -= 3) text.insert(end - 3, 1, ',');
   return text;

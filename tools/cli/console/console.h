@@ -1,6 +1,7 @@
-// What the commands show: standard output, tables, and a progress line on standard error.
+// The command's terminal output: buffered standard output, tables, and a progress bar on standard error.
 //
-// Nothing here escapes text. Whatever came from a file must have been through Printable.
+// Nothing here escapes text, so anything that came from a file must go through Printable first. Each class gives its
+// own threading rule.
 #ifndef BFC_TOOLS_CLI_CONSOLE_CONSOLE_H_
 #define BFC_TOOLS_CLI_CONSOLE_CONSOLE_H_
 
@@ -19,21 +20,23 @@ namespace bfc {
 
 enum class Style { kHeading, kBad, kGood, kWarning };
 
-// Buffered standard output that remembers its first error. For one thread.
+// Buffered standard output. After a write fails, further output is dropped, and Flush reports that first error.
+// Not thread-safe.
 class Console {
  public:
   Console();
 
   void Write(std::string_view text);
   void Line(std::string_view text = "");
+  // Writes a line that starts with "Note: ".
   void Note(std::string_view text);
-  // In colour on a terminal, unless NO_COLOR is set.
+  // Returns `text` in colour if standard output is a terminal and NO_COLOR is not set, and otherwise unchanged.
   std::string Styled(Style style, std::string_view text) const;
-  // `alignment` has an 'l' or an 'r' for each column. The first row is the heading. A column with
-  // nothing under its heading is left out.
+  // `alignment` has an 'l' or an 'r' for each column, and every row has that many cells. The first row is the heading.
+  // A column with nothing under its heading is left out.
   void Table(std::string_view alignment, const std::vector<std::vector<std::string>>& rows);
 
-  // kCancelled means that the reader of a pipe has gone.
+  // Call it last, since the destructor does not. kCancelled means that the reader of a pipe has gone.
   absl::Status Flush();
 
  private:
@@ -42,8 +45,10 @@ class Console {
   int error_ = 0;
 };
 
-// Shows a task on a terminal once it has lasted half a second, and clears it at the end of the
-// scope. Of nested ones only the outermost shows. Print nothing while one lives.
+// A progress bar on standard error, if that is a terminal. It appears once its task has lasted half a second, and is
+// erased on destruction. If several are nested, only the outermost shows.
+//
+// A thread of its own draws the bar, so print nothing while one exists. Set may be called from any thread.
 class Progress {
  public:
   explicit Progress(std::string task);
@@ -52,24 +57,25 @@ class Progress {
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
 
-  // Until the first call, the bar shows only that work goes on.
+  // Until this is first called, the bar shows activity but no percentage.
   void Set(uint64_t done, uint64_t total);
 
  private:
   void Draw();
 
   const std::string task_;
+  // Negative until Set is called.
   std::atomic<int> percent_ = -1;
   std::mutex mutex_;
   std::condition_variable wake_;
-  bool finished_ = false;
+  bool finished_ = false;  // Guarded by `mutex_`.
   std::thread painter_;
 };
 
-// "27,934".
-std::string Grouped(uint64_t number);
+// A number with thousands separators: "27,934".
+std::string FormatCount(uint64_t number);
 
-// A size that can be typed back without loss: "882MiB", "1000".
+// A size with no rounding, which the user can paste into an option: "882MiB", "1000".
 std::string ExactSize(uint64_t bytes);
 
 }  // namespace bfc

@@ -15,6 +15,7 @@ bfc_library(
         "//tools/cli/json",
         "//tools/cli/readers",
         "//tools/cli/replay",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/cleanup",
         "@com_google_absl//absl/container:btree",
         "@com_google_absl//absl/container:flat_hash_map",

@@ -1,4 +1,5 @@
 // A history as the project's CSV.
+#include "absl/base/macros.h"
 #include "absl/strings/str_replace.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
@@ -10,6 +11,7 @@
 namespace bfc {
 namespace {
 
+// Quotes `text` where needed, and keeps a spreadsheet from taking it for a formula.
 std::string CsvField(std::string_view text) {
   std::string field = GuardText(text);
   // Some spreadsheets split at semicolons and tabs too.
@@ -21,12 +23,12 @@ void WriteCsv(const EventTrace& trace, Output& out) {
   std::vector<std::string> owners;
   owners.reserve(trace.owners.size());
   for (const std::string& owner : trace.owners) owners.push_back(CsvField(owner));
-  const bool marks = trace.initial_events != 0;
-  out.Print("action,id,bytes,stream,step,op", marks ? ",already_live\n" : "\n");
+  const bool has_live_column = trace.initial_events != 0;
+  out.Print("action,id,bytes,stream,step,op", has_live_column ? ",already_live\n" : "\n");
   for (uint64_t index = 0; index < trace.events.size(); ++index) {
     const TraceEvent& event = trace.events[index];
     const bool alloc = event.action == TraceAction::kAlloc;
-    const char* const ending = index < trace.initial_events ? ",1\n" : marks ? ",\n" : "\n";
+    const char* const ending = index < trace.initial_events ? ",1\n" : has_live_column ? ",\n" : "\n";
     out.Print(alloc ? "alloc," : "free,", event.block, ",", event.bytes, ",", trace.streams[event.stream], ",",
               event.step, ",", owners[alloc ? event.owner : 0], ending);
   }
@@ -34,10 +36,11 @@ void WriteCsv(const EventTrace& trace, Output& out) {
 
 }  // namespace
 
-absl::StatusOr<Exported> ExportCsv(const ExportJob& job) {
+absl::StatusOr<ExportResult> ExportCsv(const ExportJob& job) {
+  ABSL_ASSERT(job.record.trace.has_value());
   const EventTrace& trace = *job.record.trace;
-  BFC_RETURN_IF_ERROR(Output::Fill(job.path, [&](Output& out) { WriteCsv(trace, out); }));
-  Exported exported = {.paths = {job.path}};
+  BFC_RETURN_IF_ERROR(Output::WriteTo(job.path, [&](Output& out) { WriteCsv(trace, out); }));
+  ExportResult exported = {.paths = {job.path}};
   if (!trace.failures.empty()) {
     exported.notes.push_back("CSV cannot hold the " + Counted(trace.failures.size(), "failed request") + ".");
   }

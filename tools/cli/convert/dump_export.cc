@@ -1,4 +1,4 @@
-// A MemoryDump in protobuf's three forms.
+// Writes a MemoryDump in one of protobuf's three forms: binary, text or JSON.
 #include "allocator/base/status_macros.h"
 #include "bfc/proto/memory_dump.pb.h"
 #include "google/protobuf/text_format.h"
@@ -9,14 +9,15 @@
 namespace bfc {
 namespace {
 
-absl::StatusOr<Exported> WriteWhole(const std::string& path, const std::string& bytes, Exported exported) {
-  BFC_RETURN_IF_ERROR(Output::Fill(path, [&](Output& out) { out.Write(bytes); }));
+absl::StatusOr<ExportResult> WriteWhole(const std::string& path, const std::string& bytes, ExportResult exported) {
+  BFC_RETURN_IF_ERROR(Output::WriteTo(path, [&](Output& out) { out.Write(bytes); }));
   exported.paths = {path};
   return exported;
 }
 
-// A field with no name could not be read back from text.
-absl::StatusOr<proto::MemoryDump> KnownFields(const std::string& message, Exported& exported) {
+// Drops the fields that this version does not know, and notes it. As text they would have a number but no name, and
+// could not be read back.
+absl::StatusOr<proto::MemoryDump> ParseKnownFields(const std::string& message, ExportResult& exported) {
   proto::MemoryDump dump;
   if (!dump.ParseFromString(message)) return absl::InvalidArgumentError("the MemoryDump is corrupt");
   const size_t bytes = dump.ByteSizeLong();
@@ -27,19 +28,19 @@ absl::StatusOr<proto::MemoryDump> KnownFields(const std::string& message, Export
 
 }  // namespace
 
-absl::StatusOr<Exported> ExportDump(const ExportJob& job) { return WriteWhole(job.path, job.document.dump, {}); }
+absl::StatusOr<ExportResult> ExportDump(const ExportJob& job) { return WriteWhole(job.path, job.document.dump, {}); }
 
-absl::StatusOr<Exported> ExportDumpText(const ExportJob& job) {
-  Exported exported;
-  BFC_ASSIGN_OR_RETURN(const proto::MemoryDump dump, KnownFields(job.document.dump, exported));
+absl::StatusOr<ExportResult> ExportDumpText(const ExportJob& job) {
+  ExportResult exported;
+  BFC_ASSIGN_OR_RETURN(const proto::MemoryDump dump, ParseKnownFields(job.document.dump, exported));
   std::string text;
   if (!google::protobuf::TextFormat::PrintToString(dump, &text)) return absl::InternalError("cannot print the dump");
   return WriteWhole(job.path, text, exported);
 }
 
-absl::StatusOr<Exported> ExportDumpJson(const ExportJob& job) {
-  Exported exported;
-  BFC_ASSIGN_OR_RETURN(const proto::MemoryDump dump, KnownFields(job.document.dump, exported));
+absl::StatusOr<ExportResult> ExportDumpJson(const ExportJob& job) {
+  ExportResult exported;
+  BFC_ASSIGN_OR_RETURN(const proto::MemoryDump dump, ParseKnownFields(job.document.dump, exported));
   google::protobuf::util::JsonPrintOptions options;
   options.add_whitespace = true;
   std::string json;

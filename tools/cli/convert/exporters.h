@@ -1,4 +1,7 @@
-// One function for each format that `bfc convert` writes. Each says in its result what the format could not hold.
+// One function for each format that `bfc convert` writes.
+//
+// Each writes its files whole or not at all, and lists in its result whatever the format could not hold. They keep no
+// state between calls.
 #ifndef BFC_TOOLS_CLI_CONVERT_EXPORTERS_H_
 #define BFC_TOOLS_CLI_CONVERT_EXPORTERS_H_
 
@@ -16,28 +19,29 @@ namespace bfc {
 struct ExportJob {
   const Document& document;
   const Record& record;  // One of the document's.
-  std::string path;      // As Output::Fill takes it.
+  std::string path;      // As Output::WriteTo takes it.
   std::optional<uint64_t> max_events;
-  // Vets any further path before the first file is written.
+  // An exporter that writes more than one file calls this for each extra path before it writes any, so that it cannot
+  // overwrite the input.
   absl::FunctionRef<absl::Status(const std::string&)> check_path;
 };
 
-struct Exported {
+struct ExportResult {
   std::vector<std::string> paths;
-  bool thinned = false;
-  std::vector<std::string> notes;
+  bool thinned = false;            // Events were left out to stay within `max_events`.
+  std::vector<std::string> notes;  // Sentences for the user on what was lost or made up.
 };
 
 // The record must have a trace.
-absl::StatusOr<Exported> ExportXSpace(const ExportJob& job);
-absl::StatusOr<Exported> ExportPerfetto(const ExportJob& job);
-absl::StatusOr<Exported> ExportSnapshot(const ExportJob& job);
-absl::StatusOr<Exported> ExportCsv(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportXSpace(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportPerfetto(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportSnapshot(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportCsv(const ExportJob& job);
 
 // The document must be a MemoryDump.
-absl::StatusOr<Exported> ExportDump(const ExportJob& job);
-absl::StatusOr<Exported> ExportDumpText(const ExportJob& job);
-absl::StatusOr<Exported> ExportDumpJson(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportDump(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportDumpText(const ExportJob& job);
+absl::StatusOr<ExportResult> ExportDumpJson(const ExportJob& job);
 
 }  // namespace bfc
 

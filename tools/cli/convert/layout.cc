@@ -11,15 +11,16 @@ namespace bfc {
 namespace {
 
 constexpr uint64_t kPageBytes = 2 * kMiB;
-// Leaves room above for the blocks that are placed apart.
+// Addresses above this are not used, so that there is room for the extra segment that PlaceUnaddressedBlocks adds.
 constexpr uint64_t kHighestAddress = uint64_t{1} << 62;
 
 bool HasAddress(const TraceEvent& event, const std::vector<uint64_t>& addresses) {
   return event.bytes != 0 && addresses[event.block] != 0;
 }
 
-// Lost events, or an allocator with finer alignment, make blocks overlap.
-bool HasSoundAddresses(const EventTrace& trace) {
+// Whether every block allocated during the recording has an address, and no two live blocks overlap. They can overlap
+// if a free was lost, or if the recorded allocator rounded sizes less than ExtentOf does.
+bool HasUsableAddresses(const EventTrace& trace) {
   if (trace.addresses.empty()) return false;
   absl::btree_map<uint64_t, uint64_t> ends;
   for (uint64_t index = 0; index < trace.events.size(); ++index) {
@@ -55,6 +56,7 @@ absl::Status TakeFromReplay(const EventTrace& trace, Layout& layout) {
   return absl::OkStatus();
 }
 
+// One segment for each run of adjacent pages that some block touches.
 std::vector<PoolChange> InferSegments(const EventTrace& trace, const std::vector<uint64_t>& addresses) {
   absl::btree_map<uint64_t, uint64_t> ends;
   for (const TraceEvent& event : trace.events) {
@@ -77,9 +79,9 @@ std::vector<Segment> FinalSegments(const std::vector<PoolChange>& changes) {
   return segments.Segments();
 }
 
-bool SegmentsHoldSurvivors(const EventTrace& trace, const Layout& layout) {
+bool SegmentsHoldLiveBlocks(const EventTrace& trace, const Layout& layout) {
   const std::vector<Segment> segments = FinalSegments(layout.pool_changes);
-  return std::all_of(layout.survivors.begin(), layout.survivors.end(), [&](uint64_t index) {
+  return std::all_of(layout.live_at_end.begin(), layout.live_at_end.end(), [&](uint64_t index) {
     const TraceEvent& event = trace.events[index];
     if (!HasAddress(event, layout.addresses)) return true;
     const uint64_t address = layout.addresses[event.block];
@@ -90,8 +92,9 @@ bool SegmentsHoldSurvivors(const EventTrace& trace, const Layout& layout) {
   });
 }
 
-// For blocks of 0 bytes, and for the one that stands for all that a profile never saw.
-void PlaceTheRest(const EventTrace& trace, Layout& layout) {
+// Gives an address, in an extra segment, to each block that has none. These are the blocks of 0 bytes, and the one
+// block that a reader adds to stand for all the memory that was allocated before a profile began.
+void PlaceUnaddressedBlocks(const EventTrace& trace, Layout& layout) {
   uint64_t highest = 0;
   for (const PoolChange& change : layout.pool_changes) highest = std::max(highest, change.range.end());
   for (const TraceEvent& event : trace.events) {
@@ -106,7 +109,7 @@ void PlaceTheRest(const EventTrace& trace, Layout& layout) {
       vacant.push_back(address);
       continue;
     }
-    ++layout.placed_apart;
+    ++layout.unaddressed_blocks;
     if (event.bytes == 0 && !vacant.empty()) {
       address = vacant.back();
       vacant.pop_back();
@@ -121,20 +124,20 @@ void PlaceTheRest(const EventTrace& trace, Layout& layout) {
 }  // namespace
 
 absl::StatusOr<Layout> LayOut(const EventTrace& trace) {
-  Layout layout = {.survivors = LiveAllocations(trace, trace.events.size())};
-  if (HasSoundAddresses(trace)) {
+  Layout layout = {.live_at_end = LiveAllocations(trace, trace.events.size())};
+  if (HasUsableAddresses(trace)) {
     layout.addresses = trace.addresses;
     layout.pool_changes = trace.pool_changes;
   } else if (absl::Status status = TakeFromReplay(trace, layout); !status.ok()) {
     return status;
   }
-  if ((layout.pool_changes.empty() && !layout.replayed) || !SegmentsHoldSurvivors(trace, layout)) {
+  if ((layout.pool_changes.empty() && !layout.replayed) || !SegmentsHoldLiveBlocks(trace, layout)) {
     layout.segments_inferred = true;
     layout.pool_changes = InferSegments(trace, layout.addresses);
   }
-  PlaceTheRest(trace, layout);
+  PlaceUnaddressedBlocks(trace, layout);
   layout.final_segments = FinalSegments(layout.pool_changes);
-  std::sort(layout.survivors.begin(), layout.survivors.end(), [&](uint64_t a, uint64_t b) {
+  std::sort(layout.live_at_end.begin(), layout.live_at_end.end(), [&](uint64_t a, uint64_t b) {
     return layout.addresses[trace.events[a].block] < layout.addresses[trace.events[b].block];
   });
   return layout;

@@ -1,7 +1,8 @@
-// Layout: an address for every block of a trace, and the segments that hold them.
+// Layout: an address for every block of a trace, and the segments that hold them. XSpace and PyTorch's snapshots need
+// these, and not every source records them.
 //
-// A block takes ExtentOf its size. No two live blocks overlap, and each one that is never freed lies inside one of
-// the final segments. Plain data, with no threading rule.
+// A block occupies ExtentOf(its size) bytes. No two live blocks overlap, and each block that is never freed lies inside
+// one of the final segments. Plain data, with no threading rule.
 #ifndef BFC_TOOLS_CLI_CONVERT_LAYOUT_H_
 #define BFC_TOOLS_CLI_CONVERT_LAYOUT_H_
 
@@ -16,21 +17,26 @@
 
 namespace bfc {
 
-// The formats pair a free with its allocation by address, so a block of 0 bytes needs one too.
+// The address space that a block occupies. The formats match a free to its allocation by address, so even a block of
+// 0 bytes needs an address of its own.
 inline uint64_t ExtentOf(uint64_t bytes) { return RoundRequest(std::max<uint64_t>(bytes, 1)); }
 
 struct Layout {
-  bool replayed = false;           // The addresses and segments are bfc's, not the source's.
-  bool segments_inferred = false;  // They are all the pages that a block ever touches.
-  uint64_t placed_apart = 0;       // Blocks with no address of their own, which share a segment above the rest.
+  // The addresses and segments come from a replay by bfc, not from the source.
+  bool replayed = false;
+  // The source's segments were missing or unusable, so the segments are all the pages that any block ever touches.
+  bool segments_inferred = false;
+  // How many blocks had no size or no address. They are given addresses in one extra segment above all the others.
+  uint64_t unaddressed_blocks = 0;
 
-  std::vector<uint64_t> addresses;  // By block.
+  std::vector<uint64_t> addresses;  // Indexed by block.
   std::vector<PoolChange> pool_changes;
   std::vector<Segment> final_segments;
-  std::vector<uint64_t> survivors;  // The events that allocate what is never freed, by address.
+  // The indexes of the events that allocate the blocks that are never freed, in address order.
+  std::vector<uint64_t> live_at_end;
 };
 
-// Takes the source's addresses if it has sound ones, and else replays it on the production allocator.
+// Uses the trace's own addresses if it has them and they never overlap. Otherwise it replays the trace to get some.
 absl::StatusOr<Layout> LayOut(const EventTrace& trace);
 
 }  // namespace bfc

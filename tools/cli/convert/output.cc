@@ -17,20 +17,20 @@ constexpr size_t kBufferBytes = 64 << 10;
 
 }  // namespace
 
-absl::Status Output::Fill(const std::string& path, absl::FunctionRef<void(Output&)> write) {
+absl::Status Output::WriteTo(const std::string& path, absl::FunctionRef<void(Output&)> write) {
   if (path != "-") {
     return WriteFileAtomically(path, FileAccess::kUsual,
-                               [&](int fd) { return FillDescriptor(fd, path.ends_with(".gz"), write); });
+                               [&](int fd) { return WriteToDescriptor(fd, path.ends_with(".gz"), write); });
   }
-  const int error = FillDescriptor(STDOUT_FILENO, false, write);
+  const int error = WriteToDescriptor(STDOUT_FILENO, false, write);
   if (error == EPIPE) return absl::CancelledError("the pipe was closed");
   return error == 0 ? absl::OkStatus() : absl::ErrnoToStatus(error, "cannot write to standard output");
 }
 
-int Output::FillDescriptor(int fd, bool gzip, absl::FunctionRef<void(Output&)> write) {
+int Output::WriteToDescriptor(int fd, bool gzip, absl::FunctionRef<void(Output&)> write) {
   constexpr int kGzipWindow = 16 + MAX_WBITS;
   z_stream stream{};
-  // Higher levels take three times as long, and save a fifth.
+  // Use the fastest level: higher ones take three times as long, and make the file only a fifth smaller.
   if (gzip && deflateInit2(&stream, Z_BEST_SPEED, Z_DEFLATED, kGzipWindow, MAX_MEM_LEVEL, Z_DEFAULT_STRATEGY) != Z_OK) {
     return ENOMEM;
   }

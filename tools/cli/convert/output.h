@@ -1,4 +1,6 @@
-// Streams a conversion to a file or to standard output, so that none has to fit in memory. For one thread.
+// Output: streams a conversion to a file or to standard output, so that the result need not fit in memory.
+//
+// Writes return no error. After the first failure the rest are dropped, and WriteTo reports it. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_CONVERT_OUTPUT_H_
 #define BFC_TOOLS_CLI_CONVERT_OUTPUT_H_
 
@@ -15,29 +17,31 @@ namespace bfc {
 
 class Output {
  public:
-  // "-" is standard output, and a name that ends in ".gz" is compressed. A file appears whole or not at all.
-  // kCancelled means that the reader of a pipe has gone.
-  static absl::Status Fill(const std::string& path, absl::FunctionRef<void(Output&)> write);
+  // Opens `path`, calls `write` to produce the contents, and closes it. "-" is standard output, and a name that ends in
+  // ".gz" is compressed. A file appears whole or not at all. kCancelled means that the reader of a pipe has gone.
+  static absl::Status WriteTo(const std::string& path, absl::FunctionRef<void(Output&)> write);
 
   void Write(std::string_view bytes);
 
+  // Writes the parts as absl::StrCat would join them.
   template <typename... Parts>
   void Print(const Parts&... parts) {
     absl::StrAppend(&buffer_, parts...);
-    Write({});
+    Write({});  // Sends the buffer if it is now full.
   }
 
  private:
   Output(int fd, z_stream_s* gzip) : fd_(fd), gzip_(gzip) {}
 
   // Returns 0 or an errno.
-  static int FillDescriptor(int fd, bool gzip, absl::FunctionRef<void(Output&)> write);
+  static int WriteToDescriptor(int fd, bool gzip, absl::FunctionRef<void(Output&)> write);
+  // Writes to the descriptor, through gzip if that is on. `last` ends the gzip stream.
   void Send(std::string_view bytes, bool last);
 
   const int fd_;
   z_stream_s* const gzip_;
   std::string buffer_;
-  int error_ = 0;  // The first, after which nothing is written.
+  int error_ = 0;  // The errno of the first write that failed.
 };
 
 }  // namespace bfc

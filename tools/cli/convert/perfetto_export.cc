@@ -1,7 +1,9 @@
-// A history as Chrome's trace JSON: counters, a slice for each block's life and each step, and marks at failures.
+// Writes a history as Chrome's trace JSON, which Perfetto opens. It has counters for memory, a slice for each step and
+// for each block's lifetime, and a mark at each failure. readers/perfetto_trace.h reads it back.
 #include <algorithm>
 #include <functional>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "tools/cli/console/console.h"
@@ -16,7 +18,7 @@
 namespace bfc {
 namespace {
 
-// About 250 MB, which a browser still opens.
+// A trace of this many events takes about 250 MB, which a browser can still open.
 constexpr uint64_t kDefaultMaxEvents = 1'000'000;
 
 // The trace has one process, which is the allocator, and one named thread, which holds the steps.
@@ -225,24 +227,26 @@ class PerfettoWriter {
 
 }  // namespace
 
-absl::StatusOr<Exported> ExportPerfetto(const ExportJob& job) {
+absl::StatusOr<ExportResult> ExportPerfetto(const ExportJob& job) {
   constexpr uint64_t kSamplesPerWindow = 3;
+  ABSL_ASSERT(job.record.trace.has_value());
   const EventTrace& trace = *job.record.trace;
   const uint64_t max_events = job.max_events.value_or(kDefaultMaxEvents);
-  Exported exported = {.paths = {job.path}, .thinned = trace.events.size() > max_events};
+  ExportResult exported = {.paths = {job.path}, .thinned = trace.events.size() > max_events};
   const uint64_t window = exported.thinned ? trace.events.size() * kSamplesPerWindow / max_events + 1 : 1;
   const uint64_t blocks = std::min<uint64_t>(exported.thinned ? max_events / 2 : trace.blocks, trace.blocks);
   const std::vector<bool> kept = LargestBlocks(trace, blocks);
   BFC_RETURN_IF_ERROR(
-      Output::Fill(job.path, [&](Output& out) { PerfettoWriter(job.record, window, kept, out).Write(); }));
+      Output::WriteTo(job.path, [&](Output& out) { PerfettoWriter(job.record, window, kept, out).Write(); }));
 
   if (exported.thinned) {
     exported.notes.push_back(absl::StrCat(
-        "Thinned to open in a browser: the counter keeps the lowest, highest and last value of every ", Grouped(window),
-        " events, shorter steps have no slice, and only the largest ", Grouped(blocks), " of ", Grouped(trace.blocks),
-        " blocks have one. Every failure is kept. --max-events ", trace.events.size(), " keeps everything."));
+        "Thinned to open in a browser: the counter keeps the lowest, highest and last value of every ",
+        FormatCount(window), " events, shorter steps have no slice, and only the largest ", FormatCount(blocks), " of ",
+        FormatCount(trace.blocks), " blocks have one. Every failure is kept. --max-events ", trace.events.size(),
+        " keeps everything."));
   }
-  TraceClock(trace).NoteIfMadeUp(exported.notes);
+  TraceClock(trace).NoteIfSynthetic(exported.notes);
   return exported;
 }
 

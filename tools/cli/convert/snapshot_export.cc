@@ -1,4 +1,6 @@
-// A history as a snapshot for PyTorch's memory viewer: the segments at the end, and the entries that led there.
+// Writes a history as a snapshot for PyTorch's memory viewer. A snapshot has the segments as they are at the end, and
+// a list of trace entries that led to that state.
+#include "absl/base/macros.h"
 #include "allocator/base/align.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
@@ -13,7 +15,8 @@
 namespace bfc {
 namespace {
 
-// An event is one and a half entries, and this many are safely within what a reader of snapshots takes.
+// Above this many events, the snapshot may hold more values than bfc's own reader accepts. An allocation makes one
+// entry and a free makes two, and each entry has several values.
 constexpr uint64_t kMostEventsReadBack = kMaxValues / 12;
 
 class SnapshotWriter {
@@ -24,47 +27,49 @@ class SnapshotWriter {
   void Write() {
     pickle_.File([&] {
       pickle_.Dict([&] {
-        pickle_.Word("segments").List([&] {
+        pickle_.Literal("segments").List([&] {
           for (const Segment& segment : layout_.final_segments) WriteSegment(segment);
         });
-        pickle_.Word("device_traces").List([&] { pickle_.List([&] { WriteEntries(); }); });
+        pickle_.Literal("device_traces").List([&] { pickle_.List([&] { WriteEntries(); }); });
       });
     });
   }
 
  private:
+  // A snapshot has call stacks instead of labels, so the owner's name is written as a stack of one frame.
   void WriteFrames(uint32_t owner) {
-    pickle_.Word("frames").Shared(frames_[owner], [&] {
+    pickle_.Literal("frames").Memoized(frames_[owner], [&] {
       pickle_.List([&] {
         if (owner == 0) return;
         pickle_.Dict([&] {
-          pickle_.Word("filename").String(kOwnerFrameFile);
-          pickle_.Word("line").Number(0);
-          pickle_.Word("name").String(trace_.owners[owner]);
+          pickle_.Literal("filename").String(kOwnerFrameFile);
+          pickle_.Literal("line").Number(0);
+          pickle_.Literal("name").String(trace_.owners[owner]);
         });
       });
     });
   }
 
-  // With no event, a free block.
+  // `event` is the allocation of the block, or null for a free block.
   void WriteBlock(uint64_t address, uint64_t size, const TraceEvent* event) {
     if (size == 0) return;
     pickle_.Dict([&] {
-      pickle_.Word("address").Number(address);
-      pickle_.Word("size").Number(size);
-      pickle_.Word("requested_size").Number(event == nullptr ? 0 : event->bytes);
-      pickle_.Word("state").Word(event == nullptr ? "inactive" : "active_allocated");
+      pickle_.Literal("address").Number(address);
+      pickle_.Literal("size").Number(size);
+      pickle_.Literal("requested_size").Number(event == nullptr ? 0 : event->bytes);
+      pickle_.Literal("state").Literal(event == nullptr ? "inactive" : "active_allocated");
       WriteFrames(event == nullptr ? 0 : event->owner);
     });
   }
 
+  // Call it in address order, since each segment takes the next of the blocks that are live at the end.
   void WriteSegment(const Segment& segment) {
     uint64_t allocated = 0;
     uint64_t requested = 0;
     const auto write_blocks = [&] {
       uint64_t end = segment.range.address;
-      for (; next_survivor_ < layout_.survivors.size(); ++next_survivor_) {
-        const TraceEvent& event = trace_.events[layout_.survivors[next_survivor_]];
+      for (; next_live_block_ < layout_.live_at_end.size(); ++next_live_block_) {
+        const TraceEvent& event = trace_.events[layout_.live_at_end[next_live_block_]];
         const uint64_t address = layout_.addresses[event.block];
         if (address >= segment.range.end()) break;
         WriteBlock(end, address - end, nullptr);
@@ -76,26 +81,26 @@ class SnapshotWriter {
       WriteBlock(end, segment.range.end() - end, nullptr);
     };
     pickle_.Dict([&] {
-      pickle_.Word("device").Number(0);
-      pickle_.Word("address").Number(segment.range.address);
-      pickle_.Word("total_size").Number(segment.range.bytes);
-      pickle_.Word("stream").Number(segment.stream);
-      pickle_.Word("segment_type").Word("large");
-      pickle_.Word("segment_pool_id").ZeroPair();
-      pickle_.Word("is_expandable").Bool(segment.expandable);
-      pickle_.Word("blocks").List(write_blocks);
-      pickle_.Word("allocated_size").Number(allocated);
-      pickle_.Word("active_size").Number(allocated);
-      pickle_.Word("requested_size").Number(requested);
+      pickle_.Literal("device").Number(0);
+      pickle_.Literal("address").Number(segment.range.address);
+      pickle_.Literal("total_size").Number(segment.range.bytes);
+      pickle_.Literal("stream").Number(segment.stream);
+      pickle_.Literal("segment_type").Literal("large");
+      pickle_.Literal("segment_pool_id").ZeroPair();
+      pickle_.Literal("is_expandable").Bool(segment.expandable);
+      pickle_.Literal("blocks").List(write_blocks);
+      pickle_.Literal("allocated_size").Number(allocated);
+      pickle_.Literal("active_size").Number(allocated);
+      pickle_.Literal("requested_size").Number(requested);
       WriteFrames(0);
     });
   }
 
-  void WriteBasics(const char* action, uint64_t size, uint64_t stream, int64_t time_ns, uint32_t owner) {
-    pickle_.Word("action").Word(action);
-    pickle_.Word("size").Number(size);
-    pickle_.Word("stream").Number(stream);
-    if (!trace_.times_ns.empty()) pickle_.Word("time_us").Number(time_ns / 1000);
+  void WriteCommonFields(const char* action, uint64_t size, uint64_t stream, int64_t time_ns, uint32_t owner) {
+    pickle_.Literal("action").Literal(action);
+    pickle_.Literal("size").Number(size);
+    pickle_.Literal("stream").Number(stream);
+    if (!trace_.times_ns.empty()) pickle_.Literal("time_us").Number(time_ns / 1000);
     WriteFrames(owner);
   }
 
@@ -111,32 +116,33 @@ class SnapshotWriter {
       const char* const gain = change.paged ? "segment_map" : "segment_alloc";
       const char* const loss = change.paged ? "segment_unmap" : "segment_free";
       pickle_.Dict([&] {
-        WriteBasics(change.gained ? gain : loss, change.range.bytes, change.stream, time_ns, 0);
-        pickle_.Word("addr").Number(change.range.address);
+        WriteCommonFields(change.gained ? gain : loss, change.range.bytes, change.stream, time_ns, 0);
+        pickle_.Literal("addr").Number(change.range.address);
       });
     }
   }
 
   void WriteEvent(const char* action, uint64_t index, const TraceEvent& event) {
     pickle_.Dict([&] {
-      WriteBasics(action, event.bytes, trace_.streams[event.stream], TimeOf(index), event.owner);
-      pickle_.Word("addr").Number(layout_.addresses[event.block]);
-      if (event.step != 0) pickle_.Word("step").Number(event.step);
-      if (index < trace_.initial_events) pickle_.Word("already_live").Bool(true);
+      WriteCommonFields(action, event.bytes, trace_.streams[event.stream], TimeOf(index), event.owner);
+      pickle_.Literal("addr").Number(layout_.addresses[event.block]);
+      if (event.step != 0) pickle_.Literal("step").Number(event.step);
+      if (index < trace_.initial_events) pickle_.Literal("already_live").Bool(true);
     });
   }
 
   void WriteFailure(const TraceFailure& failure) {
-    // The source's pool shrinks before it fails, whereas a replay's grows for the event after.
+    // Pool changes at this position belong before the failure if they were recorded, since a pool releases memory
+    // before it gives up. If they come from a replay, they are growth for the next event, and belong after it.
     if (!layout_.replayed) WritePoolChanges(failure.before_event, failure.time_ns);
     const std::optional<uint64_t>& limit = record_.map.limit_bytes;
     pickle_.Dict([&] {
-      WriteBasics("oom", std::min<uint64_t>(failure.bytes, INT64_MAX), trace_.streams[failure.stream], failure.time_ns,
-                  failure.owner);
-      // The viewer needs this key, known or not.
-      pickle_.Word("device_free").Number(std::min(Excess(limit.value_or(0), pool_.bytes()), kMaxMemoryBytes));
-      if (!limit) pickle_.Word("device_free_unknown").Bool(true);
-      if (failure.step != 0) pickle_.Word("step").Number(failure.step);
+      WriteCommonFields("oom", std::min<uint64_t>(failure.bytes, INT64_MAX), trace_.streams[failure.stream],
+                        failure.time_ns, failure.owner);
+      // The viewer needs this key even when the value is not known.
+      pickle_.Literal("device_free").Number(std::min(Excess(limit.value_or(0), pool_.bytes()), kMaxMemoryBytes));
+      if (!limit) pickle_.Literal("device_free_unknown").Bool(true);
+      if (failure.step != 0) pickle_.Literal("step").Number(failure.step);
     });
   }
 
@@ -157,26 +163,28 @@ class SnapshotWriter {
   PickleWriter pickle_;
   std::vector<PickleWriter::Memo> frames_;  // By owner.
   SegmentSet pool_;
-  size_t next_survivor_ = 0;
+  size_t next_live_block_ = 0;
   size_t next_change_ = 0;
 };
 
 }  // namespace
 
-absl::StatusOr<Exported> ExportSnapshot(const ExportJob& job) {
+absl::StatusOr<ExportResult> ExportSnapshot(const ExportJob& job) {
+  ABSL_ASSERT(job.record.trace.has_value());
   const Record& record = job.record;
   BFC_ASSIGN_OR_RETURN(const Layout layout, LayOut(*record.trace));
-  BFC_RETURN_IF_ERROR(Output::Fill(job.path, [&](Output& out) { SnapshotWriter(record, layout, out).Write(); }));
+  BFC_RETURN_IF_ERROR(Output::WriteTo(job.path, [&](Output& out) { SnapshotWriter(record, layout, out).Write(); }));
 
-  Exported exported = {.paths = {job.path}};
+  ExportResult exported = {.paths = {job.path}};
   std::vector<std::string>& notes = exported.notes;
   if (layout.replayed) notes.emplace_back("The addresses and segments are from a replay by bfc.");
   if (MixesStreamsWithNone(*record.trace)) notes.emplace_back("A snapshot puts the calls with no stream on stream 0.");
   if (layout.segments_inferred) {
     notes.emplace_back("The segments are inferred: they are all the 2 MiB pages that a block ever touches.");
   }
-  if (layout.placed_apart != 0) {
-    notes.push_back("An extra segment holds " + Counted(layout.placed_apart, "block") + " of no size or no address.");
+  if (layout.unaddressed_blocks != 0) {
+    notes.push_back("An extra segment holds " + Counted(layout.unaddressed_blocks, "block") +
+                    " of no size or no address.");
   }
   if (!record.trace->failures.empty() && !record.map.limit_bytes) {
     notes.emplace_back("The source has no limit, so the viewer shows 0 bytes free at a failure.");

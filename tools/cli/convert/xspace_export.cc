@@ -1,8 +1,10 @@
-// A history as an XSpace for XProf, in as many files as it needs. Each file opens with the blocks that are live.
+// Writes a history as an XSpace for XProf. A long one is split into several files, called parts. Each part starts by
+// allocating the blocks that are live at that point, so that it can be viewed alone.
 #include <algorithm>
 #include <filesystem>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
 #include "allocator/trace/memory_events.h"
@@ -17,18 +19,18 @@ namespace bfc {
 namespace {
 
 constexpr int64_t kPsPerNs = 1000;
-// The rest is for metadata and the lines of steps and owners.
+// How much of a part its memory events may fill. The rest is left for metadata and for the lines of steps and owners.
 constexpr uint64_t kEventBytesPerPart = kLargestXSpace / 8 * 7;
 
-// The event at which each part ends.
+// Returns, for each part, the index just past its last event.
 std::vector<uint64_t> SplitIntoParts(const EventTrace& trace, const std::string& name, uint64_t max_events) {
   std::vector<uint64_t> ends;
   uint64_t bytes = 0;
-  uint64_t live_bytes = 0;  // Of the events that would open a new part.
+  uint64_t live_bytes = 0;  // What a new part would spend on the blocks that are live now.
   uint64_t events = 0;
   const auto cost = [&](uint32_t owner) { return MemoryEventWriter::BytesAtMost(name, trace.owners[owner]); };
   const auto on_event = [&](uint64_t index, const TraceEvent& event) {
-    // A part is no use if the blocks that open it leave it little room.
+    // Splitting does not help if the live blocks alone would fill half of the next part.
     const bool full = bytes + cost(event.owner) > kEventBytesPerPart && live_bytes < kEventBytesPerPart / 2;
     if (full || events == max_events) {
       ends.push_back(index);
@@ -53,7 +55,7 @@ std::string PartPath(const std::string& path, size_t part) {
   return absl::StrCat(path.substr(0, suffix), "-", part + 1, path.substr(suffix));
 }
 
-// XProf finds a file only in LOGDIR/plugins/profile/RUN, and nobody has such a folder at hand.
+// XProf finds a file only in LOGDIR/plugins/profile/RUN. If the path has that form, create the folders for the user.
 void MakeRunFolder(const std::string& path) {
   const std::filesystem::path run = std::filesystem::path(path).parent_path();
   const std::filesystem::path runs = run.parent_path();
@@ -71,7 +73,8 @@ class PartWriter {
              std::any_of(trace_.failures.begin(), trace_.failures.end(), has_step);
   }
 
-  // Call it for each part in turn.
+  // Returns the part that holds the events in [begin, end). Call it for the parts in order, since it carries the live
+  // blocks over from one to the next.
   absl::StatusOr<std::string> Serialize(uint64_t begin, uint64_t end) {
     XSpaceBuilder space(clock_.start_ns());
     if (!job_.record.loss_warning.empty()) space.AddWarning(job_.record.loss_warning);
@@ -117,16 +120,16 @@ class PartWriter {
     }
   }
 
-  template <typename Source>
-  MemoryEvent Describe(const Source& source, MemoryEvent::Kind kind, int64_t time_ns) const {
+  template <typename Call>
+  MemoryEvent Describe(const Call& call, MemoryEvent::Kind kind, int64_t time_ns) const {
     return {.kind = kind,
             .offset_ps = time_ns * kPsPerNs,
-            .size = RoundRequest(source.bytes),
-            .requested_size = source.bytes,
-            .step = source.step,
-            .stream = source.on_stream ? std::optional(trace_.streams[source.stream]) : std::nullopt,
+            .size = RoundRequest(call.bytes),
+            .requested_size = call.bytes,
+            .step = call.step,
+            .stream = call.on_stream ? std::optional(trace_.streams[call.stream]) : std::nullopt,
             .line = "Memory",
-            .op = trace_.owners[source.owner]};
+            .op = trace_.owners[call.owner]};
   }
 
   MemoryEvent ToMemoryEvent(uint64_t index) const {
@@ -141,7 +144,7 @@ class PartWriter {
 
   MemoryEvent ToMemoryEvent(const TraceFailure& failure) const {
     MemoryEvent out = Describe(failure, MemoryEvent::Kind::kFailure, clock_.Of(failure));
-    // The other verdicts follow from the sizes and the limit.
+    // Only a refusal needs to be stored. A reader can work out the other verdicts from the sizes and the limit.
     const std::optional<FailedRequest>& last = job_.record.map.failure;
     if (&failure == &trace_.failures.back() && last && last->backing_refused) {
       out.verdict = VerdictName(Verdict::kDeviceRefused);
@@ -154,18 +157,19 @@ class PartWriter {
   const Layout& layout_;
   const TraceClock clock_;
   bool steps_ = false;
-  std::vector<uint32_t> allocations_;  // By block, the event that allocated it.
+  std::vector<uint32_t> allocations_;  // For each block, the event that allocated it, or kNotLive.
 };
 
 }  // namespace
 
-absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
+absl::StatusOr<ExportResult> ExportXSpace(const ExportJob& job) {
+  ABSL_ASSERT(job.record.trace.has_value());
   const EventTrace& trace = *job.record.trace;
   const std::vector<uint64_t> ends = SplitIntoParts(trace, ViewerName(job.record), job.max_events.value_or(UINT64_MAX));
   if (ends.size() > 1 && job.path == "-") {
     return BadInput("this history takes ", ends.size(), " XSpace files, so it cannot go to standard output");
   }
-  Exported exported;
+  ExportResult exported;
   for (size_t part = 0; part < ends.size(); ++part) {
     exported.paths.push_back(PartPath(job.path, part));
     if (part != 0) BFC_RETURN_IF_ERROR(job.check_path(exported.paths.back()));
@@ -175,7 +179,7 @@ absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
   PartWriter writer(job, layout);
   for (size_t part = 0; part < ends.size(); ++part) {
     BFC_ASSIGN_OR_RETURN(const std::string space, writer.Serialize(part == 0 ? 0 : ends[part - 1], ends[part]));
-    BFC_RETURN_IF_ERROR(Output::Fill(exported.paths[part], [&](Output& out) { out.Write(space); }));
+    BFC_RETURN_IF_ERROR(Output::WriteTo(exported.paths[part], [&](Output& out) { out.Write(space); }));
   }
 
   if (ends.size() > 1) {
@@ -184,7 +188,7 @@ absl::StatusOr<Exported> ExportXSpace(const ExportJob& job) {
                                           "protobuf's 2 GiB. Each opens with the blocks that are live."));
   }
   if (layout.replayed) exported.notes.emplace_back("The addresses are from a replay by bfc.");
-  TraceClock(trace).NoteIfMadeUp(exported.notes);
+  TraceClock(trace).NoteIfSynthetic(exported.notes);
   return exported;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "absl/base/macros.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
@@ -16,7 +17,7 @@
 namespace bfc {
 namespace {
 
-constexpr uint64_t kAbsurdBytes = 1024 * kTiB;
+constexpr uint64_t kImpossibleRequestBytes = 1024 * kTiB;
 
 // A framework's names for each remedy.
 struct Remedies {
@@ -55,6 +56,7 @@ constexpr Remedies kRmm = {
     .defragment = "Use rmm.mr.CudaAsyncMemoryResource, which does not need one free block of the full size.",
     .share_device = "lower initial_pool_size in other RMM processes"};
 
+// A map that comes from a replay shows bfc's pool, so it gets bfc's remedies whoever recorded the history.
 const Remedies& DeviceRemediesFor(const Explanation& explanation) {
   if (explanation.replayed) return kBfc;
   switch (explanation.framework) {
@@ -73,7 +75,7 @@ const Remedies& DeviceRemediesFor(const Explanation& explanation) {
   return kBfc;
 }
 
-// Only bfc's dumps name their backing. Elsewhere the allocator's name tells, as in gpu_host_bfc.
+// Only bfc's dumps record their backing. For other sources, go by the allocator's name, such as gpu_host_bfc.
 bool IsHostMemory(const MapHeader& header) {
   if (!header.backing.empty()) return header.backing == "host" || header.backing == "pinned";
   const std::vector<std::string> words = absl::StrSplit(absl::AsciiStrToLower(header.allocator_name), '_');
@@ -113,13 +115,15 @@ std::string DescribeProofs(const Explanation& explanation) {
 }
 
 void AdviseOnPageMoves(const Explanation& explanation, std::vector<std::string>& advice) {
-  const uint64_t own = explanation.header.page_moves;
+  const uint64_t own_moves = explanation.header.page_moves;
   const std::optional<Proof>& proof = explanation.no_move_proof;
-  if (own == 0 && !proof) return;
-  const Proof* const tight = own == 0 ? &explanation.proofs.back() : nullptr;
+  if (own_moves == 0 && !proof) return;
+  // If the pool itself moved no page, it was the replay behind the last proof that did.
+  ABSL_ASSERT(own_moves != 0 || !explanation.proofs.empty());
+  const Proof* const tight = own_moves == 0 ? &explanation.proofs.back() : nullptr;
   std::string text = tight != nullptr ? absl::StrCat("Under limit=", ExactSize(tight->limit_bytes), " the pool makes ",
                                                      Counted(tight->page_moves, "page move"))
-                                      : absl::StrCat("The pool made ", Counted(own, "page move"));
+                                      : absl::StrCat("The pool made ", Counted(own_moves, "page move"));
   text += " for want of room, which costs time. ";
   if (proof) {
     absl::StrAppend(&text, "Proved by replay: the history needs none with ", proof->options,
@@ -134,7 +138,7 @@ void AdviseOnPageMoves(const Explanation& explanation, std::vector<std::string>&
   advice.push_back(std::move(text));
 }
 
-// A few bytes a step are listed, but did not cause a failure.
+// A leak is always listed, but gets advice only if all leaks together exceed 1% of the memory in use.
 bool LeaksMatter(const Explanation& explanation) {
   uint64_t bytes = 0;
   for (const Leak& leak : explanation.leaks) bytes += leak.bytes;
@@ -144,8 +148,10 @@ bool LeaksMatter(const Explanation& explanation) {
 void AdviseOnLimit(const Explanation& explanation, std::vector<std::string>& advice) {
   const MapHeader& header = explanation.header;
   const uint64_t request = header.failure->rounded_bytes;
-  // Only a paged pool's need can be read from its map. For any other this is a lower bound.
-  // A map speaks only for the request that failed, so a replay of the whole history comes first.
+  // How high the limit must be, from the best evidence that there is:
+  //  1. For a paged pool, a replay, which covers the whole history.
+  //  2. For a paged pool, its map, which covers only the request that failed.
+  //  3. The bytes in use plus the request. That ignores holes, so it is only a lower bound.
   const bool proved = header.page_bytes != 0 && !explanation.proofs.empty();
   const bool paged = header.page_bytes != 0 && explanation.paged_limit_bytes && !proved;
   uint64_t needed = request + std::min(explanation.usage.bytes_in_use, UINT64_MAX - request);
@@ -171,20 +177,22 @@ void AdviseOnLimit(const Explanation& explanation, std::vector<std::string>& adv
   }
 }
 
-// The limit that a paged pool needs, by a replay or, failing that, by the map. 0 if neither tells.
-uint64_t PagedNeed(const Explanation& explanation) {
+// The limit that a paged pool would need, from a replay if there is one, or else from the map. 0 if it is not known.
+uint64_t PagedLimitNeeded(const Explanation& explanation) {
   return explanation.proofs.empty() ? explanation.paged_limit_bytes.value_or(0) : explanation.proofs.back().limit_bytes;
 }
 
-// What is known outweighs the rule of thumb that paging cures fragmentation.
+// Paging usually cures fragmentation. Returns true if there is evidence that under this limit it would not.
 bool PagingFallsShort(const Explanation& explanation) {
-  return PagedNeed(explanation) > *explanation.header.limit_bytes;
+  return PagedLimitNeeded(explanation) > *explanation.header.limit_bytes;
 }
 
-// Returns false if none of PyTorch's own rules is the cause. expandable_segments changes neither of these.
-bool AdviseOnTorchsRules(const Explanation& explanation, std::vector<std::string>& advice) {
+// Covers two rules of PyTorch's allocator that look like fragmentation, but that expandable_segments does not change:
+// a free block serves only its stream and pool, and the pool grows by whole segments. Returns false, and adds nothing,
+// if neither is the cause.
+bool AdviseOnTorchRules(const Explanation& explanation, std::vector<std::string>& advice) {
   const uint64_t request = explanation.header.failure->rounded_bytes;
-  if (TorchKeptABlockApart(explanation, request)) {
+  if (TorchHasUnusableFreeBlock(explanation, request)) {
     advice.emplace_back(
         "If the free block is another stream's, allocate on fewer streams. If it is in a CUDA graph's private pool, "
         "delete the graph, or let graphs share a pool (the pool argument of torch.cuda.graph).");
@@ -197,7 +205,7 @@ bool AdviseOnTorchsRules(const Explanation& explanation, std::vector<std::string
   return true;
 }
 
-void AdviseOnFragments(const Explanation& explanation, std::vector<std::string>& advice) {
+void AdviseOnFragmentation(const Explanation& explanation, std::vector<std::string>& advice) {
   const MapHeader& header = explanation.header;
   if (!header.failure->end.empty()) {
     advice.emplace_back(
@@ -207,11 +215,12 @@ void AdviseOnFragments(const Explanation& explanation, std::vector<std::string>&
     return;
   }
   const Remedies& device_remedies = DeviceRemediesFor(explanation);
-  if (&device_remedies == &kPyTorch && AdviseOnTorchsRules(explanation, advice)) return;
+  if (&device_remedies == &kPyTorch && AdviseOnTorchRules(explanation, advice)) return;
   const uint64_t page = SmallestPageBytes(header);
-  if (page != 0 && *header.limit_bytes % page != 0 && PagedNeed(explanation) == AlignUp(*header.limit_bytes, page)) {
+  if (page != 0 && *header.limit_bytes % page != 0 &&
+      PagedLimitNeeded(explanation) == AlignUp(*header.limit_bytes, page)) {
     advice.push_back(
-        absl::StrCat("Raise the limit to the next whole page: limit=", ExactSize(PagedNeed(explanation)), "."));
+        absl::StrCat("Raise the limit to the next whole page: limit=", ExactSize(PagedLimitNeeded(explanation)), "."));
     return;
   }
   if (header.growth == "paged" || PagingFallsShort(explanation)) {
@@ -235,7 +244,7 @@ void AdviseOnFragments(const Explanation& explanation, std::vector<std::string>&
   }
 }
 
-std::string FindOtherUsers(const Remedies& remedies) {
+std::string OtherUsersAdvice(const Remedies& remedies) {
   if (remedies.share_device == nullptr) {
     return "See what else holds the host's memory (free, top), and check ulimit and any container's memory limit.";
   }
@@ -243,10 +252,12 @@ std::string FindOtherUsers(const Remedies& remedies) {
 }
 
 void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& advice) {
+  // Any verdict but kUnknown and kNoFailure implies both. The functions above rely on it too.
+  ABSL_ASSERT(explanation.header.failure.has_value() && explanation.header.limit_bytes.has_value());
   const Remedies remedies = RemediesFor(explanation);
   const Usage& usage = explanation.usage;
   const uint64_t request = explanation.header.failure->rounded_bytes;
-  if (request >= kAbsurdBytes) {
+  if (request >= kImpossibleRequestBytes) {
     advice.emplace_back("No machine has this much memory. Look for a negative size or an overflow.");
     return;
   }
@@ -261,11 +272,11 @@ void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& a
     return;
   }
   if (explanation.verdict == Verdict::kDeviceRefused) {
-    // PyTorch's own cap looks like a refusal, since a snapshot does not record it.
+    // A snapshot does not record PyTorch's memory fraction, so reaching that cap looks like a refusal by the device.
     const bool may_be_capped = &DeviceRemediesFor(explanation) == &kPyTorch;
     advice.push_back(absl::StrCat(
         may_be_capped ? "Check torch.cuda.set_per_process_memory_fraction." : "Raising the limit cannot help.", " ",
-        FindOtherUsers(remedies)));
+        OtherUsersAdvice(remedies)));
     if (explanation.header.headroom_bytes != 0) {
       advice.push_back(absl::StrCat("The headroom option keeps ", FormatBytes(explanation.header.headroom_bytes),
                                     " free. Lower it if other libraries need less."));
@@ -280,7 +291,7 @@ void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& a
     }
     AdviseOnLimit(explanation, advice);
   } else {
-    AdviseOnFragments(explanation, advice);
+    AdviseOnFragmentation(explanation, advice);
   }
   if (explanation.header.failure->pinned_bytes != 0) {
     advice.emplace_back("Unpin the memory that is no longer registered or exported (UnpinPages).");
@@ -301,7 +312,7 @@ std::vector<std::string> Advise(const Explanation& explanation) {
   if (explanation.verdict != Verdict::kUnknown && explanation.verdict != Verdict::kNoFailure) {
     AdviseOnFailure(explanation, advice);
   } else if (explanation.verdict == Verdict::kUnknown && explanation.limit_inferred) {
-    advice.push_back(FindOtherUsers(kPyTorch));
+    advice.push_back(OtherUsersAdvice(kPyTorch));
     advice.emplace_back("If nothing else holds it, check the shape behind this request, or split the work.");
   }
   AdviseOnPageMoves(explanation, advice);

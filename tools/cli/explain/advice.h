@@ -1,4 +1,6 @@
 // What to do about a failure, in the words and options of the framework that had it.
+//
+// Advice never names a setting of another framework, or a GPU setting for host memory. There is no state here.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_ADVICE_H_
 #define BFC_TOOLS_CLI_EXPLAIN_ADVICE_H_
 
@@ -9,7 +11,8 @@
 
 namespace bfc {
 
-// A line each, the most useful first. Reads every other field of the explanation.
+// Returns one line for each piece of advice, the most useful first. It reads the explanation's other fields, so call it
+// after they are all filled in.
 std::vector<std::string> Advise(const Explanation& explanation);
 
 }  // namespace bfc

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/status_macros.h"
@@ -17,9 +18,11 @@
 namespace bfc {
 namespace {
 
-// Whether the device refused was inferred along with the limit, so it is open again.
+// Replaces a limit that the reader inferred with the user's. The reader decided from its own limit whether the device
+// had refused, so that conclusion is withdrawn too.
 void ReplaceInferredLimit(uint64_t limit, Record& record) {
   MemoryMap& map = record.map;
+  ABSL_ASSERT(map.failure.has_value() && map.limit_bytes.has_value());
   record.limit_inference.clear();
   record.caveats.push_back(absl::StrCat("--limit replaces the ", FormatBytes(*map.limit_bytes),
                                         " that PyTorch held or that was free on the device."));
@@ -27,7 +30,7 @@ void ReplaceInferredLimit(uint64_t limit, Record& record) {
   map.failure->backing_refused = false;
 }
 
-// Its step and stream are not recorded, so it takes those of the last event.
+// A request for `bytes` after the trace's last event, with that event's step and stream.
 TraceFailure RequestAtEnd(const EventTrace& trace, uint64_t bytes) {
   const TraceEvent last = trace.events.empty() ? TraceEvent() : trace.events.back();
   return {.before_event = trace.events.size(),
@@ -37,6 +40,7 @@ TraceFailure RequestAtEnd(const EventTrace& trace, uint64_t bytes) {
           .on_stream = last.on_stream};
 }
 
+// Adds the given facts that the map lacks, and a caveat for each one that is ignored.
 void FillInFacts(const GivenFacts& given, Record& record) {
   MemoryMap& map = record.map;
   if (given.request && !map.failure) {
@@ -54,13 +58,13 @@ void FillInFacts(const GivenFacts& given, Record& record) {
 
 }  // namespace
 
-void SumUp(const Record& record, Format format, Explanation& out) {
-  const bool whole = record.has_chunks && !record.stated_usage;
+void FillUsage(const Record& record, Format format, Explanation& out) {
+  const bool has_every_chunk = record.has_chunks && !record.stated_usage;
   out.usage = record.stated_usage ? *record.stated_usage : SumUsage(record.map);
-  out.knows_in_use = whole || record.stated_usage;
-  out.knows_free = whole || (record.stated_usage && record.states_free_bytes);
-  out.knows_largest_free = whole || (out.knows_free && record.states_largest_free);
-  out.knows_counts = whole || out.usage.chunks_in_use != 0;
+  out.knows_in_use = has_every_chunk || record.stated_usage;
+  out.knows_free = has_every_chunk || (record.stated_usage && record.states_free_bytes);
+  out.knows_largest_free = has_every_chunk || (out.knows_free && record.states_largest_free);
+  out.knows_counts = has_every_chunk || out.usage.chunks_in_use != 0;
   out.knows_requested =
       out.knows_in_use && format != Format::kOomLog && out.usage.requested_bytes <= out.usage.bytes_in_use;
   out.owners = SumOwners(record.map);
@@ -82,6 +86,7 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
   const bool asks_for_replay = (given.limit || !given.options.empty()) && !given.request;
   Explanation out = {.framework = framework,
                      .replayed = record.trace && !recorded_failure && (!record.has_chunks || asks_for_replay)};
+  // Every replay below also makes the request in question: the recorded failure, or else the one from --request.
   if (record.trace && !record.trace->failures.empty()) {
     plan.extra_request = record.trace->failures.back();
   } else if (record.trace && (recorded_failure || given.request)) {
@@ -89,12 +94,14 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
         RequestAtEnd(*record.trace, recorded_failure ? record.map.failure->requested_bytes : *given.request);
   }
 
-  Doubt doubt = out.replayed || (recorded_failure && record.map.limit_bytes) ? Doubt::kNone
-                : recorded_failure || record.request_missing                 ? Doubt::kRefusal
-                                                                             : Doubt::kFailure;
+  // A replay, or a file with both the request and the limit, leaves nothing open. Otherwise the user supplies one of
+  // them, and either the file shows that something failed or even that is not known.
+  OpenQuestion question = out.replayed || (recorded_failure && record.map.limit_bytes) ? OpenQuestion::kNone
+                          : recorded_failure || record.request_missing                 ? OpenQuestion::kWhetherRefused
+                                                                                       : OpenQuestion::kWhetherItFails;
   if (!record.limit_inference.empty() && given.limit) {
     ReplaceInferredLimit(*given.limit, record);
-    doubt = Doubt::kRefusal;
+    question = OpenQuestion::kWhetherRefused;
   }
   out.limit_inferred = !record.limit_inference.empty();
   if (out.limit_inferred) record.caveats.push_back(record.limit_inference);
@@ -116,15 +123,16 @@ absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework fra
   }
 
   out.caveats = record.caveats;
-  SumUp(record, format, out);
-  JudgeRecord(record, doubt, out);
+  FillUsage(record, format, out);
+  JudgeRecord(record, question, out);
   out.header = record.map;
   out.knows_page_moves = out.replayed || (format == Format::kMemoryDump && framework == Framework::kBfc);
   if (record.map.failure && record.has_chunks && (out.replayed || framework == Framework::kBfc)) {
     out.paged_limit_bytes = PagedLimitFor(record.map);
   }
   if (out.replayed && !given.limit && given.options.empty()) {
-    // Nobody asked about this pool, and its free blocks are not those of the program that was recorded.
+    // The replay served only to get a map of the live blocks. Its free blocks and page moves belong to a pool that the
+    // user did not ask about, and say nothing of the recorded program.
     out.knows_free = out.knows_largest_free = out.knows_page_moves = false;
     out.header.peak_pool_bytes = 0;
   }

@@ -1,7 +1,9 @@
-// Explanation: all that can be said of one record, and nothing that its facts do not support.
+// Explanation: everything that `bfc explain` concludes about one record. It states nothing that the record's facts do
+// not support; what is not known is marked so.
 //
-// It holds no reference to the record, so a folder of large dumps is read one at a time. Sentences
-// are ready for a terminal; names and caveats are as the file had them.
+// It holds no reference to the record, so a folder of large dumps can be read one file at a time. Causes and advice are
+// safe to print. Names and caveats may hold a file's own text, and must go through Printable first.
+// Plain data, with no threading rule.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_EXPLANATION_H_
 #define BFC_TOOLS_CLI_EXPLAIN_EXPLANATION_H_
 
@@ -20,14 +22,16 @@
 
 namespace bfc {
 
-// What the user adds to a file. A fact that the file records itself is never replaced; one that is inferred may be.
+// The values of --request, --limit and --options. They fill in what a file lacks, or replace what a reader only
+// inferred. They never replace what the file records.
 struct GivenFacts {
   std::optional<uint64_t> request;
   std::optional<uint64_t> limit;
-  std::string options;  // For the replay of a history.
+  std::string options;  // The allocator's options, if a history is replayed.
 };
 
-// A limit under which the whole history passed in a replay, with its failed request.
+// Evidence for a limit: with these options and this limit, a replay of the whole history passed, including the request
+// that had failed.
 struct Proof {
   std::string options;
   uint64_t limit_bytes = 0;
@@ -36,56 +40,60 @@ struct Proof {
 
 struct Explanation {
   std::string path;
-  size_t record = 0;
+  size_t record = 0;  // The record's number in its file, as --select takes it.
   Framework framework = Framework::kUnknown;
   MapHeader header;
   // The map is not the file's own, but comes from a replay of its history.
   bool replayed = false;
   // That replay ran to the end under a limit that the user gave.
   bool passed_given_limit = false;
-  // The limit is only what the pool held plus what the device had free, so the device may be far larger.
+  // The file states no limit, so it was taken to be what the pool held plus what the device had free. The device itself
+  // may be far larger.
   bool limit_inferred = false;
 
   Verdict verdict = Verdict::kUnknown;
   std::vector<std::string> causes;
-  // For kUnknown: any of "request", "limit", "bytes_in_use" and "free_bytes".
+  // The facts whose absence makes the verdict kUnknown: any of "request", "limit", "bytes_in_use" and "free_bytes".
   std::vector<std::string> missing;
 
   Usage usage;
-  // Which parts of `usage` mean anything.
+  // Which parts of `usage` are known. Ignore the others, whatever they hold.
   bool knows_in_use = false;
   bool knows_requested = false;
   bool knows_free = false;
   bool knows_largest_free = false;
   bool knows_counts = false;
-  // Whether `header.page_moves` does.
+  // Whether `header.page_moves` is known.
   bool knows_page_moves = false;
 
   std::vector<OwnerUsage> owners;
   std::vector<SizeUsage> sizes;
   std::vector<Leak> leaks;
   ChunkList obstacles;
-  std::vector<size_t> obstacle_indexes;  // The same, in the record's map.
-  std::optional<ChunkList> chunks;       // Explain leaves this to its caller.
+  // The same obstacles, as indexes into the chunks of the record's map.
+  std::vector<size_t> obstacle_indexes;
+  // The list that --chunks asks for. Explain does not fill it in; its caller does.
+  std::optional<ChunkList> chunks;
 
-  // The limit under which a paged pool would hold the request beside these blocks, left where they are.
+  // The limit that a paged pool would need to hold the request as well as the map's blocks, at their present addresses.
   std::optional<uint64_t> paged_limit_bytes;
+  // The most bytes that the history has live at once. Set whenever proofs were looked for.
   std::optional<uint64_t> history_peak_bytes;
   std::vector<Proof> proofs;
-  // Sought only if pages moved, in the map's own pool or under the last proof.
+  // A limit under which no page moves. It is looked for only if pages did move, in the recorded pool or in a proof.
   std::optional<Proof> no_move_proof;
   std::vector<std::string> advice;
   std::vector<std::string> caveats;
 };
 
-// Fails, naming the flag, on a fact that no file could make use of.
+// Rejects values that are wrong whatever the file holds. Call it before reading, so that the error blames the flag.
 absl::Status CheckGivenFacts(const GivenFacts& given);
 
-// Completes `record` on the way: with the given facts, and with a replayed map if it has only a history.
+// Also updates `record`: it gains the given facts and, if its history is replayed, the map from that replay.
 absl::StatusOr<Explanation> Explain(Record& record, Format format, Framework framework, const GivenFacts& given);
 
-// Sets the usage, what is known of it, the owners and the sizes.
-void SumUp(const Record& record, Format format, Explanation& out);
+// Fills in `usage`, the flags that say which parts of it are known, `owners` and `sizes`.
+void FillUsage(const Record& record, Format format, Explanation& out);
 
 }  // namespace bfc
 

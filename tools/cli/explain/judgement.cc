@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
@@ -18,27 +19,30 @@ namespace {
 // A request above this is too large whatever the device's size.
 constexpr uint64_t kLargestDevice = kTiB;
 
+// See PagedLimitFor. With `streams_finished`, pending chunks count as free.
 uint64_t PagedLimit(const MemoryMap& map, bool streams_finished) {
+  ABSL_ASSERT(map.failure.has_value());
   const bool paged = map.page_bytes != 0;
   // Counting in the smallest pages keeps the sum from overflowing, however large the request.
-  const uint64_t unit = paged ? SmallestPageBytes(map) : kUsualPage;
+  const uint64_t unit = paged ? SmallestPageBytes(map) : kDefaultPageBytes;
   const uint64_t request = map.failure->rounded_bytes;
   uint64_t units = request / unit + (request % unit != 0);
   // A map does not say where the pins are, so take the worst case, in which their pages hold no block.
   if (paged) units += map.failure->pinned_bytes / unit;
-  uint64_t uncounted = 0;  // The first unit past those counted.
+  uint64_t counted_until = 0;  // Keeps a page that two chunks share from being counted twice.
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state == ChunkState::kFree || (streams_finished && chunk.state == ChunkState::kPending)) continue;
     if (chunk.size == 0) continue;
     const uint64_t page = paged ? map.PageBytesAt(chunk.address) : unit;
     const uint64_t end = ((chunk.end() - 1) / page + 1) * (page / unit);
-    units += Excess(end, std::max(uncounted, AlignDown(chunk.address, page) / unit));
-    uncounted = std::max(uncounted, end);
+    units += Excess(end, std::max(counted_until, AlignDown(chunk.address, page) / unit));
+    counted_until = std::max(counted_until, end);
   }
   return std::min(units, UINT64_MAX / unit) * unit;
 }
 
-void Lacks(const char* fact, std::string sentence, Explanation& out) {
+// Makes the verdict unknown for want of `fact`. `sentence` tells the user what is missing.
+void MarkMissing(const char* fact, std::string sentence, Explanation& out) {
   out.verdict = Verdict::kUnknown;
   out.missing.emplace_back(fact);
   out.causes.push_back(std::move(sentence));
@@ -53,19 +57,22 @@ bool LimitAllowsGrowth(const MemoryMap& map, const Usage& usage) {
 }
 
 void NoteMissingLimit(const MemoryMap& map, Explanation& out) {
-  Lacks("limit", "The pool's limit is not known: give it with --limit.", out);
+  MarkMissing("limit", "The pool's limit is not known: give it with --limit.", out);
   if (!map.failure || !out.knows_largest_free || out.usage.pool_bytes() == 0 || HoleFits(map, out)) return;
-  MapHeader supposed = map;
-  supposed.limit_bytes = out.usage.pool_bytes();
+  MapHeader if_at_limit = map;
+  if_at_limit.limit_bytes = out.usage.pool_bytes();
   out.causes.push_back(absl::StrCat("If the pool could not grow past its ", FormatBytes(out.usage.pool_bytes()),
-                                    ", the verdict would be ", ToAbsl(VerdictName(Judge(supposed, out.usage))), "."));
+                                    ", the verdict would be ", ToAbsl(VerdictName(Judge(if_at_limit, out.usage))),
+                                    "."));
 }
 
-// Of a request that the limit has room for.
+// Whether the pool could serve the request, from a hole or by growing. The caller has checked that the bytes in use
+// plus the request are within the limit.
 bool WouldFit(const MemoryMap& map, const Usage& usage, Explanation& out) {
   if (out.knows_largest_free && usage.largest_free_bytes >= map.failure->rounded_bytes) return true;
   if (map.growth == "fixed") return usage.pool_bytes() == 0;
-  // The allocators that name their growth give idle pages and regions back to make room.
+  // Only bfc records its growth mode, and it releases idle pages and regions to make room. Other allocators can grow
+  // only into the part of the limit that they have not taken.
   const bool can_grow = map.page_bytes != 0
                             ? PagedLimit(map, /*streams_finished=*/false) <= *map.limit_bytes
                             : LimitAllowsGrowth(map, usage) || (!map.growth.empty() && FindObstacles(map).empty() &&
@@ -74,7 +81,7 @@ bool WouldFit(const MemoryMap& map, const Usage& usage, Explanation& out) {
   return can_grow;
 }
 
-// A pool waits for its streams before it fails a request.
+// WouldFit, once every pending chunk is free and merged with its neighbours. A pool waits for that before it fails.
 bool WouldFitAfterStreams(const MemoryMap& map, Explanation& out) {
   if (out.usage.pending_bytes == 0) return false;
   MemoryMap later = map;
@@ -93,11 +100,12 @@ bool WouldFitAfterStreams(const MemoryMap& map, Explanation& out) {
   return WouldFit(later, SumUsage(later), out);
 }
 
-// Puts PyTorch's own rules in place of a sentence that would seem to contradict itself.
-void NameTorchsRules(const MemoryMap& map, Explanation& out) {
+// The usual sentence on fragmentation makes no sense if a large enough block is free, or if the limit has room to grow.
+// In those cases, name the rule of PyTorch's allocator that is responsible.
+void DescribeTorchRules(const MemoryMap& map, Explanation& out) {
   const uint64_t request = map.failure->rounded_bytes;
   const uint64_t room = Excess(*map.limit_bytes, out.usage.pool_bytes());
-  if (TorchKeptABlockApart(out, request)) {
+  if (TorchHasUnusableFreeBlock(out, request)) {
     out.causes.front() =
         absl::StrCat("A block of ", FormatBytes(out.usage.largest_free_bytes),
                      " is free, but not for this request, and the pool may grow by only ", FormatBytes(room), ".");
@@ -108,19 +116,21 @@ void NameTorchsRules(const MemoryMap& map, Explanation& out) {
   }
 }
 
-// For a request that the limit has room for, which Judge calls fragmented unless told otherwise.
-// Returns false, having given the verdict, if the cause is neither that nor a refusal, or may not be.
-bool SettleRefusal(Record& record, Doubt doubt, Explanation& out) {
+// Handles a request that the limit has room for. Judge calls that fragmentation unless `backing_refused` is set, so
+// this sets the flag where the sizes imply it, and returns true for Judge to go on. If the request would fit after all,
+// or the cause cannot be told, it sets the verdict itself and returns false.
+bool ResolveOpenQuestion(Record& record, OpenQuestion question, Explanation& out) {
   MemoryMap& map = record.map;
-  const bool fits_now = doubt == Doubt::kFailure && WouldFit(map, out.usage, out);
-  if (fits_now || (doubt == Doubt::kFailure && WouldFitAfterStreams(map, out))) {
+  const bool fits_now = question == OpenQuestion::kWhetherItFails && WouldFit(map, out.usage, out);
+  if (fits_now || (question == OpenQuestion::kWhetherItFails && WouldFitAfterStreams(map, out))) {
     out.verdict = Verdict::kNoFailure;
     out.causes.push_back(absl::StrCat("A request for ", FormatBytes(map.failure->rounded_bytes),
                                       fits_now ? " would fit." : " would fit once the streams finish."));
     map.failure.reset();
     return false;
   }
-  // bfc may need an alignment, and PyTorch keeps each free block for one stream and one range of sizes.
+  // A large enough hole contradicts the failure, except in bfc, where the request may need alignment, and in PyTorch,
+  // which reserves each free block for one stream and one range of sizes.
   if (HoleFits(map, out) && !out.replayed && out.framework != Framework::kBfc && out.framework != Framework::kPyTorch) {
     out.verdict = Verdict::kUnknown;
     out.causes.push_back(absl::StrCat("A free block of ", FormatBytes(out.usage.largest_free_bytes),
@@ -129,22 +139,23 @@ bool SettleRefusal(Record& record, Doubt doubt, Explanation& out) {
     return false;
   }
   if (record.pool_size_missing) {
-    Lacks(
+    MarkMissing(
         "free_bytes",
         "The limit has room for the request, so the pool was fragmented or the device refused it more. To tell "
         "which, add the log's pool line: \"Total bytes in pool\", \"total_region_allocated_bytes_\" or \"pool size\".",
         out);
     return false;
   }
-  if (doubt != Doubt::kRefusal || map.failure->backing_refused) return true;
+  if (question != OpenQuestion::kWhetherRefused || map.failure->backing_refused) return true;
   if (!out.knows_free) {
-    Lacks("free_bytes",
-          "The limit has room for the request. Without the pool's size, fragmentation cannot be told from a refusal "
-          "by the device.",
-          out);
+    MarkMissing(
+        "free_bytes",
+        "The limit has room for the request. Without the pool's size, fragmentation cannot be told from a refusal "
+        "by the device.",
+        out);
     return false;
   }
-  // An allocator asks the device for more whenever its limit allows.
+  // An allocator asks the device for more whenever its limit allows. So if the limit did allow, the device refused.
   const uint64_t request = map.failure->rounded_bytes;
   map.failure->backing_refused = Excess(*map.limit_bytes, out.usage.pool_bytes()) >=
                                  (out.framework == Framework::kPyTorch ? TorchSegmentBytes(request) : request);
@@ -155,26 +166,27 @@ bool SettleRefusal(Record& record, Doubt doubt, Explanation& out) {
 
 uint64_t PagedLimitFor(const MemoryMap& map) { return PagedLimit(map, /*streams_finished=*/true); }
 
-bool TorchKeptABlockApart(const Explanation& explanation, uint64_t request) {
+bool TorchHasUnusableFreeBlock(const Explanation& explanation, uint64_t request) {
   return explanation.framework == Framework::kPyTorch && !explanation.replayed && explanation.knows_largest_free &&
          explanation.usage.largest_free_bytes >= request;
 }
 
-void JudgeRecord(Record& record, Doubt doubt, Explanation& out) {
+void JudgeRecord(Record& record, OpenQuestion question, Explanation& out) {
   MemoryMap& map = record.map;
   if (!map.failure && !record.request_missing) {
     out.verdict = Verdict::kNoFailure;
     return;
   }
-  if (!map.failure) Lacks("request", "The file does not record the request that failed: give it with --request.", out);
+  if (!map.failure)
+    MarkMissing("request", "The file does not record the request that failed: give it with --request.", out);
   if (!map.limit_bytes) NoteMissingLimit(map, out);
   const bool too_large = map.failure && map.limit_bytes && map.failure->rounded_bytes > *map.limit_bytes;
-  if (!out.knows_in_use && !too_large) Lacks("bytes_in_use", "The file does not say how much was in use.", out);
+  if (!out.knows_in_use && !too_large) MarkMissing("bytes_in_use", "The file does not say how much was in use.", out);
   if (too_large && out.limit_inferred && map.failure->rounded_bytes <= kLargestDevice) {
-    Lacks("limit",
-          absl::StrCat("PyTorch could have had only ", FormatBytes(*map.limit_bytes),
-                       ". Either the device is too small or others hold it: give its size with --limit."),
-          out);
+    MarkMissing("limit",
+                absl::StrCat("PyTorch could have had only ", FormatBytes(*map.limit_bytes),
+                             ". Either the device is too small or others hold it: give its size with --limit."),
+                out);
   }
   if (!out.missing.empty()) return;
 
@@ -183,7 +195,9 @@ void JudgeRecord(Record& record, Doubt doubt, Explanation& out) {
                                        " larger than the limit, so the limit is probably wrong."));
   }
   const Verdict first = Judge(map, out.usage);
-  if ((first == Verdict::kFragmented || first == Verdict::kDeviceRefused) && !SettleRefusal(record, doubt, out)) return;
+  if ((first == Verdict::kFragmented || first == Verdict::kDeviceRefused) &&
+      !ResolveOpenQuestion(record, question, out))
+    return;
   out.verdict = Judge(map, out.usage);
   if (out.verdict == Verdict::kFragmented && !out.knows_largest_free) {
     out.causes = {absl::StrCat("The limit leaves ", FormatBytes(*map.limit_bytes - out.usage.bytes_in_use),
@@ -193,10 +207,11 @@ void JudgeRecord(Record& record, Doubt doubt, Explanation& out) {
   } else {
     out.causes = ExplainVerdict(map, out.usage, FindPagePins(map));
     if (out.verdict == Verdict::kFragmented && out.framework == Framework::kPyTorch && !out.replayed) {
-      NameTorchsRules(map, out);
+      DescribeTorchRules(map, out);
     }
   }
-  if (doubt == Doubt::kFailure) out.caveats.emplace_back("No request had failed. The verdict is on the one given.");
+  if (question == OpenQuestion::kWhetherItFails)
+    out.caveats.emplace_back("No request had failed. The verdict is on the one given.");
 }
 
 }  // namespace bfc

@@ -1,5 +1,7 @@
-// The verdict on a record that may lack facts. Judge assumes that it has them all; this says
-// "unknown", and what is missing, wherever they leave more than one cause open.
+// Decides the verdict on a record that may be incomplete.
+//
+// The allocator's own Judge (allocator/dump/diagnosis.h) assumes that every fact is known. This layer says "unknown",
+// and names what is missing, whenever the known facts allow more than one cause. There is no state here.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_JUDGEMENT_H_
 #define BFC_TOOLS_CLI_EXPLAIN_JUDGEMENT_H_
 
@@ -8,22 +10,26 @@
 
 namespace bfc {
 
-// What is left open when the request or the limit comes from the user.
-enum class Doubt {
+// What the file leaves undecided when the request or the limit comes from the user.
+enum class OpenQuestion {
   kNone,
-  kRefusal,  // Whether the device refused. The record's failure is marked if the facts imply so.
-  kFailure,  // Whether the request would fail at all. It is taken off the record if it would fit.
+  // A request failed, but the file does not say whether the device refused. JudgeRecord sets `backing_refused` if the
+  // sizes imply it.
+  kWhetherRefused,
+  // Nothing failed, and the user asks whether a request would. If it would fit, JudgeRecord removes it from the record.
+  kWhetherItFails,
 };
 
-// For a map with a failure: the pages that hold live or graph-held bytes, the pinned ones, and the request's
-// own. A pool that is not paged is measured in the usual pages.
+// The limit that a paged pool would need for the map's failed request, which must be present. It adds up the pages that
+// hold live or graph-held bytes, the pinned pages, and the pages for the request. A pool that is not paged is measured
+// in pages of the default size.
 uint64_t PagedLimitFor(const MemoryMap& map);
 
-// Whether a free block would have held PyTorch's request, had it not been kept for other uses.
-bool TorchKeptABlockApart(const Explanation& explanation, uint64_t request);
+// Whether PyTorch had a free block large enough for the request, but reserved for another stream, pool or size class.
+bool TorchHasUnusableFreeBlock(const Explanation& explanation, uint64_t request);
 
 // Sets the verdict, its causes and what is missing, from the usage in `out`.
-void JudgeRecord(Record& record, Doubt doubt, Explanation& out);
+void JudgeRecord(Record& record, OpenQuestion question, Explanation& out);
 
 }  // namespace bfc
 

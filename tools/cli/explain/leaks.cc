@@ -11,7 +11,8 @@ namespace {
 
 constexpr uint64_t kMinGains = 3;
 
-// A run of gains. Steps are counted by position here, since their numbers may skip or be random.
+// The steps in which one owner grew. Step numbers may skip or be random, so distances are measured by position: 0 for
+// the first step seen, 1 for the next, and so on.
 struct Streak {
   void Gain(uint64_t gained, uint64_t step, uint64_t position) {
     if (gains++ == 0) {
@@ -23,8 +24,9 @@ struct Streak {
     last_position = position;
   }
 
-  // The gains have not stopped: the next is not overdue by the end of step `now`.
-  bool GoesOn(uint64_t now) const {
+  // Whether the owner is still growing at position `now`: the time since its last gain is at most the average time
+  // between its gains.
+  bool IsOngoing(uint64_t now) const {
     return gains >= kMinGains && (now - last_position) * (gains - 1) <= last_position - first_position;
   }
 
@@ -40,7 +42,7 @@ std::vector<Leak> Collect(const std::vector<Streak>& streaks, const std::vector<
   std::vector<Leak> leaks;
   for (size_t owner = 0; owner < streaks.size(); ++owner) {
     const Streak& streak = streaks[owner];
-    if (streak.GoesOn(now)) {
+    if (streak.IsOngoing(now)) {
       leaks.push_back({owners[owner], streak.bytes, streak.gains, streak.first_step, streak.last_step});
     }
   }
@@ -60,21 +62,21 @@ std::vector<Leak> FindLeaks(const MemoryMap& map) {
   }
   if (first_action.size() < kMinGains + 2) return {};
 
-  // TensorFlow's steps are random numbers, so time orders them where it is known.
-  using Survivor = std::tuple<uint64_t, uint64_t, uint32_t, uint64_t>;  // The step's time, step, owner, bytes.
-  std::vector<Survivor> survivors;
+  // TensorFlow's step ids are random numbers, so steps are ordered by their earliest action, and only then by id.
+  using LiveBlock = std::tuple<uint64_t, uint64_t, uint32_t, uint64_t>;  // First action, step, owner, bytes.
+  std::vector<LiveBlock> live_blocks;
   for (const MapChunk& chunk : map.chunks) {
     if (chunk.state != ChunkState::kLive) continue;
-    survivors.emplace_back(first_action[chunk.step], chunk.step, chunk.owner, chunk.size);
+    live_blocks.emplace_back(first_action[chunk.step], chunk.step, chunk.owner, chunk.size);
   }
-  std::sort(survivors.begin(), survivors.end());
+  std::sort(live_blocks.begin(), live_blocks.end());
 
   const uint64_t last_finished = first_action.size() - 2;
   std::vector<Streak> streaks(map.owners.size());
   uint64_t position = 0;
-  for (size_t i = 1; i < survivors.size(); ++i) {
-    const auto& [time, step, owner, bytes] = survivors[i];
-    position += step != std::get<1>(survivors[i - 1]);
+  for (size_t i = 1; i < live_blocks.size(); ++i) {
+    const auto& [time, step, owner, bytes] = live_blocks[i];
+    position += step != std::get<1>(live_blocks[i - 1]);
     if (position == 0 || position > last_finished) continue;
     if (streaks[owner].last_position == position) {
       streaks[owner].bytes += bytes;

@@ -1,6 +1,6 @@
-// Owners whose memory grows from step to step, as a leak's would. So does a cache's: this is a hint.
+// Finds owners whose memory grows from step to step. A cache that is filling looks the same, so the result is a hint.
 //
-// The first step builds the model and the last is unfinished, so neither counts.
+// The first step builds the model and the last is unfinished, so neither counts. There is no state here.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_LEAKS_H_
 #define BFC_TOOLS_CLI_EXPLAIN_LEAKS_H_
 
@@ -15,18 +15,16 @@ namespace bfc {
 
 struct Leak {
   std::string owner;
-  uint64_t bytes = 0;  // Gained in all.
-  uint64_t steps = 0;  // Those in which it gained. Never 0.
+  uint64_t bytes = 0;  // The total growth.
+  uint64_t steps = 0;  // How many steps it grew in. Never 0.
   uint64_t first_step = 0;
   uint64_t last_step = 0;
 };
 
-// Both give the largest first.
-
-// Owners that still hold blocks from many earlier steps, recent ones among them.
+// Owners that still hold blocks from many earlier steps, including recent ones. The largest leak comes first.
 std::vector<Leak> FindLeaks(const MemoryMap& map);
-// Owners that end step after step with more than before, and never with less. This also sees a
-// buffer that is replaced by a larger one. Looks at the first `events` events.
+// Owners that end step after step with more than before, and never with less, within the first `events` events. Unlike
+// a map, a trace also reveals a buffer that keeps being replaced by a larger one. The largest leak comes first.
 std::vector<Leak> FindLeaks(const EventTrace& trace, uint64_t events);
 
 }  // namespace bfc

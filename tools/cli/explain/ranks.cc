@@ -6,6 +6,7 @@
 #include <tuple>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
@@ -15,9 +16,9 @@ namespace {
 
 uint64_t Distance(uint64_t a, uint64_t b) { return a > b ? a - b : b - a; }
 
-// One index for each rank, and for each dump that has no rank.
-std::vector<size_t> Representatives(const std::vector<Explanation>& dumps) {
-  const auto lateness = [&](size_t i) {
+// The index of each rank's first failure, or of its first dump if none failed. A dump with no rank stands for itself.
+std::vector<size_t> OneDumpPerRank(const std::vector<Explanation>& dumps) {
+  const auto sort_key = [&](size_t i) {
     return std::tuple(!dumps[i].header.failure, dumps[i].header.process->unix_micros);
   };
   std::vector<size_t> chosen;
@@ -27,36 +28,38 @@ std::vector<size_t> Representatives(const std::vector<Explanation>& dumps) {
     const size_t place = rank ? places.try_emplace(*rank, chosen.size()).first->second : chosen.size();
     if (place == chosen.size()) {
       chosen.push_back(i);
-    } else if (lateness(i) < lateness(chosen[place])) {
+    } else if (sort_key(i) < sort_key(chosen[place])) {
       chosen[place] = i;
     }
   }
   return chosen;
 }
 
-std::optional<OddOne> LoneVerdict(const std::vector<Explanation>& dumps, const std::vector<size_t>& ranks) {
+std::optional<Outlier> OutlierByVerdict(const std::vector<Explanation>& dumps, const std::vector<size_t>& ranks) {
   std::map<Verdict, std::vector<size_t>> groups;
   for (const size_t i : ranks) groups[dumps[i].verdict].push_back(i);
   if (groups.size() != 2) return std::nullopt;
   auto lone = groups.begin();
   auto rest = std::next(lone);
   if (lone->second.size() != 1) std::swap(lone, rest);
-  // Of two, neither is the rule, unless only one failed.
+  // With just two ranks there is no majority, so one is an outlier only if the other did not fail.
   if (lone->second.size() != 1 || (rest->second.size() == 1 && rest->first != Verdict::kNoFailure)) return std::nullopt;
-  return OddOne{lone->second.front(),
-                {absl::StrCat("Its verdict alone is ", ToAbsl(VerdictName(lone->first)), "; every other is ",
-                              ToAbsl(VerdictName(rest->first)), ".")}};
+  return Outlier{lone->second.front(),
+                 {absl::StrCat("Its verdict alone is ", ToAbsl(VerdictName(lone->first)), "; every other is ",
+                               ToAbsl(VerdictName(rest->first)), ".")}};
 }
 
-std::string DescribeGap(const Explanation& odd, const Explanation& usual) {
-  const bool more = odd.usage.bytes_in_use > usual.usage.bytes_in_use;
-  std::string text = absl::StrCat("It has ", FormatBytes(Distance(odd.usage.bytes_in_use, usual.usage.bytes_in_use)),
-                                  more ? " more" : " less", " in use than the median");
+// Says how far the outlier's use is from the median rank's, and which owner accounts for most of that.
+std::string DescribeGap(const Explanation& outlier, const Explanation& median) {
+  const bool more = outlier.usage.bytes_in_use > median.usage.bytes_in_use;
+  std::string text =
+      absl::StrCat("It has ", FormatBytes(Distance(outlier.usage.bytes_in_use, median.usage.bytes_in_use)),
+                   more ? " more" : " less", " in use than the median");
   std::map<std::string_view, uint64_t> smaller;
-  for (const OwnerUsage& owner : (more ? usual : odd).owners) smaller[owner.name] = owner.bytes;
+  for (const OwnerUsage& owner : (more ? median : outlier).owners) smaller[owner.name] = owner.bytes;
   std::string_view name;
   uint64_t most = 0;
-  for (const OwnerUsage& owner : (more ? odd : usual).owners) {
+  for (const OwnerUsage& owner : (more ? outlier : median).owners) {
     if (const uint64_t gap = Excess(owner.bytes, smaller[owner.name]); gap > most) {
       most = gap;
       name = owner.name;
@@ -72,7 +75,8 @@ std::optional<int64_t> RankOf(const Explanation& explanation) {
   return explanation.header.process ? explanation.header.process->rank : std::nullopt;
 }
 
-size_t MostTelling(const std::vector<Explanation>& dumps) {
+size_t MostRelevantDump(const std::vector<Explanation>& dumps) {
+  ABSL_ASSERT(!dumps.empty());
   const auto weight = [](const Explanation& one) {
     if (one.verdict == Verdict::kNoFailure) return std::pair<int, uint64_t>(0, one.usage.bytes_in_use);
     return std::pair<int, uint64_t>(one.verdict == Verdict::kUnknown ? 1 : 2, 0);
@@ -82,23 +86,23 @@ size_t MostTelling(const std::vector<Explanation>& dumps) {
          dumps.begin();
 }
 
-std::optional<OddOne> FindOddOne(const std::vector<Explanation>& dumps) {
-  std::vector<size_t> ranks = Representatives(dumps);
-  std::optional<OddOne> odd = LoneVerdict(dumps, ranks);
+std::optional<Outlier> FindOutlier(const std::vector<Explanation>& dumps) {
+  std::vector<size_t> ranks = OneDumpPerRank(dumps);
+  std::optional<Outlier> outlier = OutlierByVerdict(dumps, ranks);
 
   std::erase_if(ranks, [&](size_t i) { return !dumps[i].knows_in_use; });
-  if (ranks.size() < 3) return odd;
+  if (ranks.size() < 3) return outlier;
   const auto in_use = [&](size_t i) { return dumps[i].usage.bytes_in_use; };
   std::sort(ranks.begin(), ranks.end(), [&](size_t a, size_t b) { return in_use(a) < in_use(b); });
   const size_t median = ranks[(ranks.size() - 1) / 2];
   const auto gap = [&](size_t i) { return Distance(in_use(i), in_use(median)); };
-  const size_t index = odd ? odd->index : gap(ranks.front()) > gap(ranks.back()) ? ranks.front() : ranks.back();
-  if (!dumps[index].knows_in_use || gap(index) == 0 || gap(index) < in_use(median) / 10) return odd;
-  const auto rivals = [&](size_t i) { return i != index && gap(i) > gap(index) / 2; };
-  if (!odd && std::any_of(ranks.begin(), ranks.end(), rivals)) return std::nullopt;
-  if (!odd) odd = OddOne{index};
-  odd->reasons.push_back(DescribeGap(dumps[index], dumps[median]));
-  return odd;
+  const size_t index = outlier ? outlier->index : gap(ranks.front()) > gap(ranks.back()) ? ranks.front() : ranks.back();
+  if (!dumps[index].knows_in_use || gap(index) == 0 || gap(index) < in_use(median) / 10) return outlier;
+  const auto is_comparable_gap = [&](size_t i) { return i != index && gap(i) > gap(index) / 2; };
+  if (!outlier && std::any_of(ranks.begin(), ranks.end(), is_comparable_gap)) return std::nullopt;
+  if (!outlier) outlier = Outlier{index};
+  outlier->reasons.push_back(DescribeGap(dumps[index], dumps[median]));
+  return outlier;
 }
 
 }  // namespace bfc

@@ -1,4 +1,6 @@
-// An explanation as text for people, or as JSON. A fact that is not known is left out, or null.
+// Writes an explanation as text for people (render_text.cc) or as JSON (render_json.cc).
+//
+// A fact that is not known is left out of the text, and is null in the JSON. There is no state here.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_RENDER_H_
 #define BFC_TOOLS_CLI_EXPLAIN_RENDER_H_
 
@@ -17,17 +19,18 @@ namespace bfc {
 
 // `top` is the most rows in each list, apart from that of `chunks`.
 void WriteExplanation(const Explanation& explanation, uint64_t top, Console& console);
-// A row for each, with one perhaps marked as odd.
-void WriteOverview(std::span<const Explanation> explanations, std::optional<size_t> odd, Console& console);
+// A table with a row for each explanation. The one at index `outlier`, if given, is marked.
+void WriteOverview(std::span<const Explanation> explanations, std::optional<size_t> outlier, Console& console);
 void WriteExplanation(const Explanation& explanation, JsonWriter& json);
 
-// The headline, the causes and the advice.
+// The headline, the causes, the largest leak and the advice, one line each, for the HTML report.
 std::vector<std::string> Summarize(const Explanation& explanation);
 
-std::string ShownOwner(const std::string& name);
+// An owner's name, escaped and shortened for a terminal, or "(no label)".
+std::string FormatOwner(const std::string& name);
 std::string_view StateName(ChunkState state);
 
-// What the device's other users hold.
+// The device memory that is in use outside this pool. Empty if the file's figures do not tell.
 std::optional<uint64_t> BytesOutsidePool(const Explanation& explanation);
 
 }  // namespace bfc

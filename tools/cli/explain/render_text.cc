@@ -24,7 +24,7 @@ std::string BytesIf(bool known, uint64_t bytes) { return known ? FormatBytes(byt
 
 std::string Age(uint64_t action_count, const MapHeader& header) {
   const std::optional<uint64_t> age = AgeOf(action_count, header);
-  return age ? Grouped(*age) : "";
+  return age ? FormatCount(*age) : "";
 }
 
 std::string Headline(const Explanation& explanation) {
@@ -96,16 +96,16 @@ void WriteOwners(const Explanation& explanation, uint64_t top, Console& console)
   OwnerUsage rest;
   for (const OwnerUsage& owner : owners) {
     if (rows.size() <= top) {
-      rows.push_back({FormatBytes(owner.bytes), share(owner.bytes), Grouped(owner.chunks),
+      rows.push_back({FormatBytes(owner.bytes), share(owner.bytes), FormatCount(owner.chunks),
                       Age(owner.oldest_action, explanation.header), has_steps ? absl::StrCat(owner.oldest_step) : "",
-                      ShownOwner(owner.name)});
+                      FormatOwner(owner.name)});
     } else {
       rest.bytes += owner.bytes;
       rest.chunks += owner.chunks;
     }
   }
   if (owners.size() > top) {
-    rows.push_back({FormatBytes(rest.bytes), share(rest.bytes), Grouped(rest.chunks), "", "",
+    rows.push_back({FormatBytes(rest.bytes), share(rest.bytes), FormatCount(rest.chunks), "", "",
                     Counted(owners.size() - top, "other owner")});
   }
   const bool has_ages = std::any_of(rows.begin() + 1, rows.end(), [](const auto& row) { return !row[3].empty(); });
@@ -118,14 +118,14 @@ void WriteSizes(const Explanation& explanation, uint64_t top, Console& console) 
   for (size_t i = 0; i < std::min<uint64_t>(top, explanation.sizes.size()); ++i) {
     const SizeUsage& size = explanation.sizes[i];
     rows.push_back({FormatBytes(size.bytes()), Share(size.bytes(), explanation.usage.bytes_in_use),
-                    Grouped(size.chunks), FormatBytes(size.size)});
+                    FormatCount(size.chunks), FormatBytes(size.size)});
   }
   Heading("Largest sizes (the file names no owners)", console);
   console.Table("rrrr", rows);
 }
 
 std::string DescribeLeak(const Leak& leak) {
-  return absl::StrCat(ShownOwner(leak.owner), " gained ", FormatBytes(leak.bytes), " in ", leak.steps, " steps from ",
+  return absl::StrCat(FormatOwner(leak.owner), " gained ", FormatBytes(leak.bytes), " in ", leak.steps, " steps from ",
                       leak.first_step, " to ", leak.last_step, ", about ", FormatBytes(leak.bytes / leak.steps),
                       " in each.");
 }
@@ -141,7 +141,7 @@ void WriteObstacles(const Explanation& explanation, uint64_t top, Console& conso
   for (const MapChunk& chunk : largest) {
     rows.push_back({FormatBytes(chunk.size), absl::StrCat("0x", absl::Hex(chunk.address)),
                     Age(chunk.action_count, explanation.header),
-                    named ? ShownOwner(obstacles.owners[chunk.owner]) : ""});
+                    named ? FormatOwner(obstacles.owners[chunk.owner]) : ""});
   }
   Heading(absl::StrCat("Obstacles: the request would fit without ", Counted(obstacles.chunks.size(), "block"), " of ",
                        FormatBytes(obstacles.bytes()), obstacles.chunks.size() > 1 ? " in all" : "",
@@ -150,7 +150,7 @@ void WriteObstacles(const Explanation& explanation, uint64_t top, Console& conso
   console.Table("rrrl", rows);
 }
 
-// Row by row at fixed widths, as there may be millions.
+// There may be millions of chunks, so this writes rows of fixed width one by one instead of building a table.
 void WriteChunks(const ChunkList& list, const MapHeader& header, Console& console) {
   Heading(absl::StrCat(Counted(list.chunks.size(), "chunk"), ", ", FormatBytes(list.bytes()), " in all"), console);
   if (list.chunks.empty()) return;
@@ -194,7 +194,7 @@ void WriteExplanation(const Explanation& explanation, uint64_t top, Console& con
   for (const std::string& advice : explanation.advice) console.Line("  - " + advice);
 }
 
-void WriteOverview(std::span<const Explanation> explanations, std::optional<size_t> odd, Console& console) {
+void WriteOverview(std::span<const Explanation> explanations, std::optional<size_t> outlier, Console& console) {
   const bool several_files = std::any_of(explanations.begin(), explanations.end(),
                                          [&](const Explanation& one) { return one.path != explanations.front().path; });
   const bool several_records =
@@ -209,7 +209,7 @@ void WriteOverview(std::span<const Explanation> explanations, std::optional<size
                     BytesIf(one.knows_in_use, one.usage.bytes_in_use), BytesIf(one.knows_free, one.usage.free_bytes),
                     BytesIf(one.knows_largest_free, one.usage.largest_free_bytes),
                     header.limit_bytes ? FormatBytes(*header.limit_bytes) : "", several_files ? Printable(file) : "",
-                    odd == rows.size() - 1 ? "<- odd one" : ""});
+                    outlier == rows.size() - 1 ? "<- odd one" : ""});
   }
   console.Table("rrllrrrrrll", rows);
 }
@@ -222,7 +222,7 @@ std::vector<std::string> Summarize(const Explanation& explanation) {
   return lines;
 }
 
-std::string ShownOwner(const std::string& name) { return name.empty() ? "(no label)" : Printable(name, kNameBytes); }
+std::string FormatOwner(const std::string& name) { return name.empty() ? "(no label)" : Printable(name, kNameBytes); }
 
 std::string_view StateName(ChunkState state) {
   constexpr std::array kNames = {"free", "live", "pending", "graph"};
@@ -232,7 +232,7 @@ std::string_view StateName(ChunkState state) {
 std::optional<uint64_t> BytesOutsidePool(const Explanation& explanation) {
   const std::optional<DeviceTotals>& device = explanation.header.device;
   if (!device || !explanation.knows_free) return std::nullopt;
-  // Pageable memory counts as used only once it is touched, and then the parts do not add up.
+  // Host and managed memory count as used only once they are touched, so for those backings the subtraction is wrong.
   const uint64_t used = Excess(device->total_bytes, device->free_bytes);
   const std::string& backing = explanation.header.backing;
   if (used < explanation.usage.pool_bytes() || backing == "host" || backing == "managed") return std::nullopt;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
@@ -20,6 +21,8 @@ absl::StatusOr<ReplayResult> ReplayForMap(const EventTrace& trace, ReplayPlan pl
   return Replay(trace, plan, &progress);
 }
 
+// Puts a replay's map into the record, but keeps the facts about the original run: its name, its process and, unless
+// the replay had one of its own, its limit.
 void AdoptMap(MemoryMap map, const Options& options, Record& record) {
   map.allocator_name = record.map.allocator_name;
   map.process = record.map.process;
@@ -30,6 +33,7 @@ void AdoptMap(MemoryMap map, const Options& options, Record& record) {
 }
 
 absl::Status MapPeakUnder(ReplayPlan plan, Record& record) {
+  ABSL_ASSERT(record.trace.has_value());
   plan.extra_request.reset();
   plan.max_events = FindPeak(*record.trace).events;
   BFC_ASSIGN_OR_RETURN(ReplayResult result, ReplayForMap(*record.trace, plan));
@@ -39,12 +43,14 @@ absl::Status MapPeakUnder(ReplayPlan plan, Record& record) {
   }
   AdoptMap(std::move(result.map), plan.options, record);
   record.caveats.push_back(absl::StrCat("The map is from a replay by bfc, at the peak, after ",
-                                        Grouped(Excess(result.events_done, record.trace->initial_events)), " events."));
+                                        FormatCount(Excess(result.events_done, record.trace->initial_events)),
+                                        " events."));
   return absl::OkStatus();
 }
 
-// Every option that can change where a block goes, so that a proof holds as it is written.
+// Lists every option that can change where a block goes, so that the user can reproduce a proof from its text alone.
 std::string DescribePlacement(const Options& options) {
+  ABSL_ASSERT(options.growth.has_value());
   std::string text = absl::StrCat("growth=", ToAbsl(GrowthName(*options.growth)));
   if (options.split == Split::kClassic) text += ",split=classic";
   if (options.page) text += ",page=" + ExactSize(*options.page);
@@ -60,9 +66,11 @@ absl::StatusOr<std::optional<Proof>> FindProof(const EventTrace& trace, const Re
   return Proof{DescribePlacement(plan.options), *found.bytes, found.page_moves};
 }
 
+// One more than `limit`, without overflow.
 uint64_t Above(uint64_t limit) { return std::min(limit, UINT64_MAX - 1) + 1; }
 
-// With `same_pool`, the plan's options may be those that the map was made under, so its limit has been tried.
+// `same_pool` means that the map may have been made with the plan's options. What happened under the map's own limit is
+// then already known, so the search starts above it if that run failed or moved pages.
 absl::Status AddProof(const EventTrace& trace, const ReplayPlan& plan, bool same_pool, Explanation& out) {
   const MapHeader& header = out.header;
   const uint64_t above_own = same_pool && header.limit_bytes ? Above(*header.limit_bytes) : 0;
@@ -85,7 +93,7 @@ absl::StatusOr<ReplayPlan> SimulatedPlan(const std::string& options) {
   BFC_ASSIGN_OR_RETURN(plan.options, ParseOptions(options));
   plan.options.backing = BackingKind::kSimulated;
   plan.options.dump_dir = "";
-  plan.options.retry.reset();  // No other thread will free anything.
+  plan.options.retry.reset();  // A replay has one thread, so waiting for a free is pointless.
   // A history does not say which end each request was for.
   if (plan.options.two_ended.value_or(false)) {
     return absl::InvalidArgumentError("option two_ended does not apply to a recorded history; use growth=fixed");
@@ -99,6 +107,7 @@ absl::Status MapPeak(Record& record) {
 }
 
 absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
+  ABSL_ASSERT(record.trace.has_value());
   const EventTrace& trace = *record.trace;
   uint64_t page_moves = 0;
   if (plan.options.limit || plan.options.capacity) {
@@ -107,7 +116,7 @@ absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
       AdoptMap(std::move(result.map), plan.options, record);
       record.caveats.push_back(absl::StrCat("The map is from a replay by bfc with growth=", record.map.growth,
                                             ", which failed at event ",
-                                            Grouped(Excess(result.events_done, trace.initial_events)), "."));
+                                            FormatCount(Excess(result.events_done, trace.initial_events)), "."));
       if (plan.extra_request && !result.failure->is_extra_request) {
         record.caveats.emplace_back("The history fails before its end, so --request was not reached.");
       }
@@ -116,7 +125,8 @@ absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
     page_moves = result.stats.num_page_moves;
   }
   BFC_RETURN_IF_ERROR(MapPeakUnder(plan, record));
-  record.map.page_moves = page_moves;  // Of the whole history, though the map is of its peak.
+  // The map is of the peak, but the user needs the count of moves over the whole history.
+  record.map.page_moves = page_moves;
   return trace.events.size();
 }
 
@@ -132,11 +142,13 @@ absl::Status Prove(const EventTrace& trace, ReplayPlan plan, Explanation& out) {
   }
   plan.options.growth = Growth::kPaged;
   plan.options.split = Split::kExact;
-  // A replay can do better than the recorded pool did, since a trace lacks what the streams were doing,
-  // pins and alignments. A pool of bfc's that does not give its growth may be paged.
+  // A trace does not record stream progress, pins or alignments, so a replay can pass under a limit that really failed.
+  // If the recorded pool was paged, that limit must not be offered. A bfc pool that does not state its growth may have
+  // been.
   const bool was_paged = header.growth == "paged" || (header.growth.empty() && out.framework == Framework::kBfc);
   const bool same_pool = !out.replayed && was_paged;
-  if (same_pool && header.page_bytes != 0 && header.page_bytes != kUsualPage) plan.options.page = header.page_bytes;
+  if (same_pool && header.page_bytes != 0 && header.page_bytes != kDefaultPageBytes)
+    plan.options.page = header.page_bytes;
   return AddProof(trace, plan, same_pool, out);
 }
 

@@ -1,6 +1,7 @@
-// The replays behind an explanation: those that give a history a map, and those that prove a limit.
+// The replays that an explanation needs: those that make a map from a history, and those that prove a limit.
 //
-// They run on simulated memory and leave no file behind, whatever the options say. Each record must have a trace.
+// They run on simulated memory and leave no file behind, whatever the options say. Every record passed here must have a
+// trace. There is no state here.
 #ifndef BFC_TOOLS_CLI_EXPLAIN_REPLAYS_H_
 #define BFC_TOOLS_CLI_EXPLAIN_REPLAYS_H_
 
@@ -14,15 +15,18 @@
 
 namespace bfc {
 
+// Parses --options into a plan that follows those rules.
 absl::StatusOr<ReplayPlan> SimulatedPlan(const std::string& options);
 
-// Gives the record the map of its peak, as bfc would lay it out.
+// Replaces the record's map with that of its history's peak, as bfc would lay it out.
 absl::Status MapPeak(Record& record);
-// Gives it the map of the replay's failure, or of the peak if it passes. Returns how many events it got through.
+// Replays under `plan`, and replaces the record's map with that at the failure, or at the peak if nothing fails.
+// Returns how many events succeeded.
 absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record);
 
-// Adds a proof under the options that were replayed, if any were, and then one with paged growth. If pages
-// moved, adds one that needs no moves. None is at or below a limit that failed with the same options.
+// Searches for limits under which the history passes, and adds them to `out.proofs`: one for the plan's options if the
+// map came from a replay, and one for paged growth. If pages moved, it also sets `out.no_move_proof`. It never offers a
+// limit at or below one that is known to fail with the same options.
 absl::Status Prove(const EventTrace& trace, ReplayPlan plan, Explanation& out);
 
 }  // namespace bfc

@@ -12,6 +12,7 @@ bfc_library(
         "//allocator/dump",
         "//tools/cli/console",
         "//tools/cli/readers",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",
         "@com_google_absl//absl/status:statusor",

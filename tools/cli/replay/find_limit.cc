@@ -5,6 +5,7 @@
 #include <iterator>
 #include <set>
 
+#include "absl/base/macros.h"
 #include "allocator/base/align.h"
 #include "allocator/base/status_macros.h"
 #include "tools/cli/readers/trace_facts.h"
@@ -12,11 +13,12 @@
 namespace bfc {
 namespace {
 
-// The scan's budget, in events. Making a pool costs about as much as `kEventsPerPool` of them.
+// The scan below the upper bound may replay this many events in all. Creating a pool takes about as long as replaying
+// kEventsPerPool events, so each replay is charged that much extra.
 constexpr uint64_t kScanEvents = 100'000'000;
 constexpr uint64_t kEventsPerPool = 5'000;
 
-// Limits are counted in steps of the resolution, from the lowest in range.
+// One run of SearchLimits. A "step" numbers a limit: step n is the lowest in range plus n times the resolution.
 class Search {
  public:
   Search(const LimitRange& range, absl::FunctionRef<absl::StatusOr<bool>(uint64_t)> passes)
@@ -26,16 +28,19 @@ class Search {
     FoundLimit found = {.resolution = range_.resolution};
     if (range_.lowest > range_.highest || first_ > range_.highest) return found;
     const uint64_t last = (range_.highest - first_) / range_.resolution;
+    // Double the step until one passes, and bisect down from it to get an upper bound.
     for (uint64_t step = 0; !best_; step = std::min(last, 2 * step + 1)) {
       BFC_RETURN_IF_ERROR(Try(step));
       if (step == last) break;
     }
     BFC_RETURN_IF_ERROR(Bisect());
 
-    const uint64_t ceiling = best_.value_or(last);
-    const uint64_t stride = ceiling <= range_.max_scan ? 1 : ceiling / std::max<uint64_t>(range_.max_scan, 1) + 1;
+    // A smaller limit may still pass, so scan upwards from the lowest.
+    const uint64_t upper_bound = best_.value_or(last);
+    const uint64_t stride =
+        upper_bound <= range_.max_scan ? 1 : upper_bound / std::max<uint64_t>(range_.max_scan, 1) + 1;
     for (uint64_t step = 0; step < best_.value_or(last); step += stride) {
-      if (progress != nullptr) progress->Set(step, ceiling);
+      if (progress != nullptr) progress->Set(step, upper_bound);
       BFC_RETURN_IF_ERROR(Try(step));
     }
     BFC_RETURN_IF_ERROR(Bisect());
@@ -55,7 +60,7 @@ class Search {
     return absl::OkStatus();
   }
 
-  // Closes the gap between the best step and the nearest failure below it.
+  // Lowers `best_` by bisection until the step just below it is a known failure.
   absl::Status Bisect() {
     while (best_ && *best_ != 0) {
       const uint64_t failed = *std::prev(tried_.find(*best_));
@@ -72,17 +77,17 @@ class Search {
   std::optional<uint64_t> best_;
 };
 
-// The plan without what cannot change the outcome and would cost time or leave files.
-ReplayPlan Quiet(const ReplayPlan& real) {
+// The plan without dumps, history and retries. They cannot change the outcome, and would cost time or leave files.
+ReplayPlan WithoutSideEffects(const ReplayPlan& real) {
   ReplayPlan plan = {.options = real.options, .extra_request = real.extra_request, .one_stream = real.one_stream};
   plan.options.dump_dir = "";
   plan.options.history = 0;
-  plan.options.retry.reset();  // No other thread will free anything.
+  plan.options.retry.reset();  // A replay has one thread, so waiting for a free is pointless.
   return plan;
 }
 
-// The same plan on simulated memory, with the pages that its own backing gives a large pool.
-absl::StatusOr<ReplayPlan> SimulatedLike(ReplayPlan plan) {
+// The same plan on simulated memory, with the page size that its real backing would give a large pool.
+absl::StatusOr<ReplayPlan> OnSimulatedMemory(ReplayPlan plan) {
   Options& options = plan.options;
   if (options.backing.value_or(BackingKind::kSimulated) == BackingKind::kSimulated) return plan;
   plan.one_stream = plan.one_stream || IsCudaBacking(options);
@@ -98,11 +103,13 @@ absl::StatusOr<ReplayPlan> SimulatedLike(ReplayPlan plan) {
   return plan;
 }
 
-// Sets the step, and raises the lowest limit to one that such a pool accepts.
+// Sets the range's resolution to the pool's smallest page, or to a small fraction of the lowest limit if the pool is
+// not paged. Also raises the lowest limit to one page, since a paged pool accepts no less.
 absl::Status FitToPages(const Options& options, LimitRange& range) {
   const uint64_t lowest = std::min(range.lowest, kHighestLimit);
   const bool always_paged = options.growth == Growth::kPaged;
-  // By default a small pool is paged only if its limit is whole pages, so ask about a limit that is not.
+  // When `growth` is not set, a small pool is paged only if its limit is a whole number of pages. Probe with a limit
+  // that is not, to learn whether every limit of this size gives a paged pool.
   const uint64_t probe =
       always_paged ? std::max(lowest, options.page.value_or(2 * kMiB)) : AlignDown(lowest - 1, kKiB) + kMinAlignment;
   BFC_ASSIGN_OR_RETURN(const PageSizes pages, PageSizesOf(options, probe));
@@ -114,7 +121,7 @@ absl::Status FitToPages(const Options& options, LimitRange& range) {
 
 struct Trial {
   bool passed = false;
-  bool refused = false;  // By the backing, so the limit is not to blame.
+  bool refused = false;  // The backing refused to give memory, so the limit is not to blame.
   uint64_t page_moves = 0;
 };
 
@@ -135,15 +142,17 @@ absl::StatusOr<Trial> TryLimit(const EventTrace& trace, ReplayPlan plan, uint64_
 absl::StatusOr<FoundLimit> SearchLimits(const LimitRange& range,
                                         absl::FunctionRef<absl::StatusOr<bool>(uint64_t limit)> passes,
                                         Progress* progress) {
+  ABSL_ASSERT(std::has_single_bit(range.resolution));
   return Search(range, passes).Run(progress);
 }
 
 absl::StatusOr<FoundLimit> FindLimit(const EventTrace& trace, const ReplayPlan& plan, LimitQuery query) {
   Progress progress("Searching for the limit");
-  ReplayPlan own = Quiet(plan);
+  ReplayPlan own = WithoutSideEffects(plan);
   own.stop_at_page_move = query.no_page_moves;
-  BFC_ASSIGN_OR_RETURN(const ReplayPlan simulated, SimulatedLike(own));
-  // The host picks its page size by the limit and its streams are never busy, so only it can speak for itself.
+  BFC_ASSIGN_OR_RETURN(const ReplayPlan simulated, OnSimulatedMemory(own));
+  // Simulated memory cannot stand in for the host, whose page size depends on the limit and whose streams are never
+  // busy.
   const bool on_host = own.options.backing == BackingKind::kHost;
   LimitRange range = {.lowest = std::max({FindPeak(trace, plan.extra_request).bytes, query.at_least, kMinAlignment}),
                       .highest = std::min(kHighestLimit, own.options.capacity.value_or(UINT64_MAX)),

@@ -19,10 +19,12 @@ namespace {
 constexpr uint64_t kEventsPerProgress = 1 << 16;
 // Up to this peak, the simulator's default limit leaves ample room for holes.
 constexpr uint64_t kOrdinaryPeak = kTiB;
-// A paged pool keeps a bit for each page, so a larger one would take gigabytes to simulate.
+// The limit for a trace with a higher peak. A paged pool keeps a bit for each page, so a larger limit would take
+// gigabytes to simulate.
 constexpr uint64_t kLimitForHugePeaks = 1024 * kTiB;
 
-Options Isolated(Options options, bool traced = false) {
+// Cuts the allocator off from the log and the environment, and by default from real memory and the disk too.
+Options WithReplayDefaults(Options options, bool traced = false) {
   if (!traced) options.trace.reset();
   if (!options.backing) options.backing = BackingKind::kSimulated;
   if (!options.dump_dir) options.dump_dir = "";
@@ -70,8 +72,8 @@ class Replayer {
       hooks.on_region_gained = [this](AddressRange range) { NotePoolChange(range, true); };
       hooks.on_region_released = [this](AddressRange range) { NotePoolChange(range, false); };
     }
-    Options options = Isolated(plan_.options, plan_.traced);
-    if (IsBoundless(options) && FindPeak(trace_, plan_.extra_request).bytes > kOrdinaryPeak) {
+    Options options = WithReplayDefaults(plan_.options, plan_.traced);
+    if (IsUnlimited(options) && FindPeak(trace_, plan_.extra_request).bytes > kOrdinaryPeak) {
       options.limit = Size(kLimitForHugePeaks);
     }
     BFC_ASSIGN_OR_RETURN(allocator_, BfcAllocator::Create(options, std::move(hooks)));
@@ -87,7 +89,7 @@ class Replayer {
     for (uint64_t& index = result_.events_done;; ++index) {
       if (plan_.extra_request && plan_.extra_request->before_event == index) BFC_RETURN_IF_ERROR(RunExtraRequest());
       if (index == end) return absl::OkStatus();
-      // A move starts with a release, so the statistics need not be read after every event.
+      // A page move always starts by releasing a page, so the statistics need be read only after a release.
       if (std::exchange(released_, false) && allocator_->GetStats().num_page_moves != 0) return absl::OkStatus();
       if (progress != nullptr && index % kEventsPerProgress == 0) progress->Set(index, end);
       const TraceEvent& event = trace_.events[index];
@@ -122,6 +124,7 @@ class Replayer {
     return absl::OkStatus();
   }
 
+  // Puts the allocator's map into the result. It is read back as a dump, so it is just what a file would have given.
   absl::Status KeepMap() {
     BFC_ASSIGN_OR_RETURN(Document document, ParseDocument(allocator_->RecordMemoryMap().SerializeAsString()));
     MemoryMap& map = result_.map = std::move(document.records.front().map);
@@ -140,7 +143,7 @@ class Replayer {
   const ReplayPlan& plan_;
   const bool one_stream_;
   const std::vector<Label> labels_;
-  std::vector<void*> blocks_;
+  std::vector<void*> blocks_;  // Each block's address, indexed by its number in the trace.
   TraceEvent last_request_;
   bool released_ = false;
   ReplayResult result_;
@@ -156,7 +159,8 @@ absl::StatusOr<ReplayResult> Replay(const EventTrace& trace, const ReplayPlan& p
 absl::StatusOr<PageSizes> PageSizesOf(Options options, uint64_t limit) {
   if (options.growth.value_or(Growth::kPaged) != Growth::kPaged) return PageSizes();
   options.limit = Size(limit);
-  BFC_ASSIGN_OR_RETURN(const std::unique_ptr<BfcAllocator> allocator, BfcAllocator::Create(Isolated(options)));
+  BFC_ASSIGN_OR_RETURN(const std::unique_ptr<BfcAllocator> allocator,
+                       BfcAllocator::Create(WithReplayDefaults(options)));
   const proto::MemoryDump map = allocator->RecordMemoryMap();
   return PageSizes{map.page_bytes(), map.has_small_zone() ? map.small_page_bytes() : map.page_bytes()};
 }
@@ -165,7 +169,7 @@ bool IsCudaBacking(const Options& options) {
   return options.backing && options.backing != BackingKind::kSimulated && options.backing != BackingKind::kHost;
 }
 
-bool IsBoundless(const Options& options) {
+bool IsUnlimited(const Options& options) {
   return !options.limit && !options.capacity && !options.headroom &&
          options.backing.value_or(BackingKind::kSimulated) == BackingKind::kSimulated;
 }

@@ -1,7 +1,8 @@
 // Runs a trace through the production allocator, up to its first failure.
 //
-// Each call is made as the trace records it: on its stream, or with none. An allocator made here logs nothing and reads
-// no environment variable, so one plan has one outcome.
+// Each call is made as the trace records it: on its stream, or with none. The allocator logs nothing and reads no
+// environment variable, so the same plan always has the same outcome. Each replay creates its own allocator and runs on
+// the calling thread.
 #ifndef BFC_TOOLS_CLI_REPLAY_REPLAY_H_
 #define BFC_TOOLS_CLI_REPLAY_REPLAY_H_
 
@@ -29,20 +30,23 @@ inline constexpr uint64_t kHighestLimit = 64 * kKiB * kTiB;
 struct ReplayPlan {
   // Unless they say otherwise, the backing is simulated and failures are not dumped.
   Options options;
-  // A request to make, and free at once, besides the events.
+  // A request that is not among the events, such as one that failed when it was recorded. It is made before the event
+  // that it names, and freed at once if it succeeds.
   std::optional<TraceFailure> extra_request;
   // How many of `trace.events` to run.
   uint64_t max_events = UINT64_MAX;
-  // Makes every call that has a stream on stream 0. Always so on CUDA backings, where a trace's stream
-  // numbers are not handles.
+  // Puts every call that has a stream on stream 0. A CUDA backing always does this, because a trace's stream numbers
+  // are not valid handles in this process.
   bool one_stream = false;
-  // Ends the replay early, for a search that only asks whether any page moves.
+  // Ends the replay at the first page move, for a search that asks only whether there is one.
   bool stop_at_page_move = false;
-  // The map at the failure, or else at the end, can go to a file and into the result.
+  // Where to put the map at the failure, or else at the end: in this file if it is not empty, and with `keep_map`, in
+  // the result.
   std::string dump_path;
   bool keep_map = false;
-  // Obeys the `trace` option, which a search or a proof must not.
+  // Whether the `trace` option takes effect. It must not in a search or a proof, which would write a trace per replay.
   bool traced = false;
+  // Records each block's address and each change to the pool in the result.
   bool keep_layout = false;
 };
 
@@ -61,8 +65,9 @@ struct ReplayResult {
   Stats stats;
   Growth growth = Growth::kPaged;
   absl::Status dump_status;
-  MemoryMap map;  // Empty unless the plan keeps it.
-  // The layout, likewise. A block of 0 bytes has the address 0.
+  // Filled in only with `keep_map`.
+  MemoryMap map;
+  // These two are filled in only with `keep_layout`. Addresses are indexed by block, and are 0 for a block of 0 bytes.
   std::vector<uint64_t> addresses;
   std::vector<PoolChange> pool_changes;
 };
@@ -73,15 +78,15 @@ absl::StatusOr<ReplayResult> Replay(const EventTrace& trace, const ReplayPlan& p
 // Both are 0 in a pool that is not paged.
 struct PageSizes {
   uint64_t main = 0;
-  uint64_t smallest = 0;  // The small zone's, if there is one.
+  uint64_t smallest = 0;  // The small zone's page size, or `main` if there is no small zone.
 };
 
-// Of a pool with these options and this limit.
+// The page sizes that a pool would have with these options and this limit. It creates such a pool to find out.
 absl::StatusOr<PageSizes> PageSizesOf(Options options, uint64_t limit);
 
 bool IsCudaBacking(const Options& options);
-// Whether the options leave the pool with no limit but the simulator's own.
-bool IsBoundless(const Options& options);
+// Whether the pool is simulated and has no limit other than the simulator's default.
+bool IsUnlimited(const Options& options);
 std::string_view GrowthName(Growth growth);
 
 }  // namespace bfc

@@ -38,6 +38,7 @@ bfc_library(
         "//tools/cli/analysis",
         "//tools/cli/json",
         "//tools/cli/readers",
+        "@com_google_absl//absl/base:core_headers",
         "@com_google_absl//absl/strings",
     ],
 )

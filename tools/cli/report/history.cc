@@ -2,16 +2,18 @@
 
 #include <algorithm>
 
+#include "absl/base/macros.h"
 #include "allocator/base/align.h"
 #include "tools/cli/readers/trace_facts.h"
 
 namespace bfc {
 namespace {
 
-// Calls `next` for each of `curve.samples` in order. Fills in the points, and the bytes at each failure.
+// Calls `next` once for each of the `curve.samples` samples, and keeps some of them in `curve.points`. It also moves
+// each of `curve.failures`, which must be in time order, to the first sample at or after it.
 template <typename NextSample>
 void Thin(uint64_t max_runs, UsageCurve& curve, NextSample next) {
-  // A run keeps two samples, so shorter runs would lose nothing.
+  // Each run keeps two samples, so thinning saves nothing until there are more than two for each run.
   if (curve.samples > 2 * max_runs) curve.run_length = (curve.samples + max_runs - 1) / max_runs;
   auto failure = curve.failures.begin();
   std::vector<CurvePoint> run;
@@ -34,8 +36,9 @@ void Thin(uint64_t max_runs, UsageCurve& curve, NextSample next) {
   }
 }
 
-// A map comes after its whole history, unless it is bfc's own (it names a backing) and lies beside a
-// trace. Then a replay made it, and may have stopped part of the way through.
+// Where the record's map falls in its history, or UINT64_MAX for the end. A map normally comes at the end. The
+// exception is one that a replay made, since the replay may have failed part of the way through. Such a map can be told
+// by its having both a trace and the name of a backing, which only bfc records.
 uint64_t TimeOfMap(const Record& record) {
   if (!record.trace || record.map.backing.empty()) return UINT64_MAX;
   const std::vector<TraceEvent>& events = record.trace->events;
@@ -50,6 +53,7 @@ uint64_t TimeOfMap(const Record& record) {
 }  // namespace
 
 UsageCurve MakeUsageCurve(const Record& record, uint64_t max_runs) {
+  ABSL_ASSERT(max_runs != 0);
   UsageCurve curve;
   const std::vector<Snapshot>& snapshots = record.map.history.snapshots;
   curve.from_trace = record.trace && !record.trace->events.empty();

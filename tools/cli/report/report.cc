@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "absl/base/macros.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "allocator/base/align.h"
@@ -161,14 +162,15 @@ std::vector<std::string> DescribeSettings(const MapHeader& header) {
   return settings;
 }
 
-// The moment of a trace that its owners and bins are shown for: the last failure, or else the peak.
-uint64_t TellingTime(const UsageCurve& curve) {
+// A trace has no map, so its owners and bins are shown for one moment: the last failure, or else the peak.
+uint64_t TimeOfInterest(const UsageCurve& curve) {
   if (!curve.failures.empty()) return curve.failures.back().point.time;
   const auto by_bytes = [](const CurvePoint& a, const CurvePoint& b) { return a.bytes < b.bytes; };
   return std::max_element(curve.points.begin(), curve.points.end(), by_bytes)->time;
 }
 
 void WriteSectionMembers(const ReportSection& section, JsonWriter& json) {
+  ABSL_ASSERT(section.record != nullptr);
   const Record& record = *section.record;
   const MemoryMap& map = record.map;
   std::optional<Usage> usage = record.stated_usage;
@@ -176,7 +178,7 @@ void WriteSectionMembers(const ReportSection& section, JsonWriter& json) {
 
   const UsageCurve curve = MakeUsageCurve(record);
   const bool blocks_from_trace = !record.has_chunks && curve.from_trace;
-  const MemoryMap traced = blocks_from_trace ? BlocksLiveAt(*record.trace, TellingTime(curve)) : MemoryMap();
+  const MemoryMap traced = blocks_from_trace ? BlocksLiveAt(*record.trace, TimeOfInterest(curve)) : MemoryMap();
   const MemoryMap& blocks = record.has_chunks ? map : traced;
 
   WriteLines(section.explanation, json.Key("explanation"));
@@ -214,6 +216,7 @@ void AppendData(const std::string& id, std::string& page, WriteMembers write_mem
 }  // namespace
 
 std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections, size_t opening) {
+  ABSL_ASSERT(opening < sections.size());
   std::string page(kPageBeforeData);
   // Each section has an element of its own, so that the page parses only the one that it shows.
   for (size_t i = 0; i < sections.size(); ++i) {

@@ -1,6 +1,6 @@
-// The HTML report: one page that needs no other file and no network.
+// Builds the HTML report: one page that needs no other file and no network.
 //
-// Every string passed in is plain text, and stays text in the page.
+// Every string passed in is plain text, and stays text in the page whatever it holds. There is no state here.
 #ifndef BFC_TOOLS_CLI_REPORT_REPORT_H_
 #define BFC_TOOLS_CLI_REPORT_REPORT_H_
 
@@ -22,7 +22,7 @@ struct ReportSection {
   size_t number = 0;              // As --select takes it.
 };
 
-// The page shows one section at a time, with a chooser if there are several. `opening` indexes the first shown.
+// The page shows one section at a time, with a chooser if there are several. It starts with `sections[opening]`.
 std::string RenderReport(std::string_view title, const std::vector<ReportSection>& sections, size_t opening);
 
 }  // namespace bfc
