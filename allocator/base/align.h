@@ -16,7 +16,7 @@ constexpr uint64_t AlignDown(uint64_t value, uint64_t alignment) { return value 
 constexpr uint64_t AlignUp(uint64_t value, uint64_t alignment) { return AlignDown(value + alignment - 1, alignment); }
 
 // a - b, or 0 if that would be negative.
-constexpr uint64_t Excess(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+constexpr uint64_t SaturatingSub(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 }  // namespace bfc
 

@@ -108,7 +108,7 @@ SystemMemory::Totals SystemMemory::Read(uint64_t physical_bytes) const {
     if (!limit || *limit >= physical_bytes) return;
     const uint64_t used = ReadNumber(folder + "/memory.stat", used_key).value_or(0);
     totals.total_bytes = std::min(totals.total_bytes, *limit);
-    totals.free_bytes = std::min(totals.free_bytes, Excess(*limit, used));
+    totals.free_bytes = std::min(totals.free_bytes, SaturatingSub(*limit, used));
   };
   for (const std::string& folder : v2_folders_) apply(ReadNumber(folder + "/memory.max"), folder, "anon");
   for (const std::string& folder : v1_folders_) {

@@ -147,7 +147,7 @@ class NewBlock {
     chunk_.step = step;
     chunk_.live.padding = padding;
   }
-  void SetNumbers(uint64_t allocation_id, uint64_t action) const {
+  void SetIdAndAction(uint64_t allocation_id, uint64_t action) const {
     chunk_.live.id = allocation_id;
     chunk_.action = action;
   }

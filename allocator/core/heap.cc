@@ -9,7 +9,7 @@ namespace bfc {
 
 void Heap::MakeTwoEnded() {
   ABSL_ASSERT(regions_.empty());
-  ends_ = std::make_unique<Ends>();
+  ends_ = std::make_unique<TwoEndedLayout>();
 }
 
 // The live map grows in step with the records, so that making a block never has to grow it.
@@ -259,7 +259,7 @@ void Heap::RemoveIdleRegion(ChunkRef sentinel) {
 
 uint64_t Heap::bookkeeping_bytes() const {
   return record_bytes() + live_.bytes() + lists_.last() * sizeof(PendingList) + regions_.capacity() * sizeof(ChunkRef) +
-         (ends_ != nullptr ? sizeof(Ends) : 0);
+         (ends_ != nullptr ? sizeof(TwoEndedLayout) : 0);
 }
 
 }  // namespace bfc

@@ -12,7 +12,7 @@
 //                 Take                   Free               Claim, then Retire
 //   common hole --------> block ------------------> pending hole ----------------> common hole
 //                           |                           |   ^
-//                           |                RejoinSome |   | Separate
+//                           |                MergeSome |   | Separate
 //                           |   Free, into the main     v   |                      SetMainList
 //                           +-- list while merging --> mixed hole ---------------> common hole
 //
@@ -55,7 +55,7 @@ struct Place {
 //                                      ^ gap_start     ^ gap_end
 //
 // The gap is one common hole, or is empty. No other common hole touches it: one that would becomes part of it.
-struct Ends {
+struct TwoEndedLayout {
   uint64_t gap_start = 0;
   uint64_t gap_end = 0;
   Bins gap;
@@ -71,7 +71,7 @@ class Heap {
   // Must come before the first region.
   void MakeTwoEnded();
   // Null unless the heap is two-ended.
-  const Ends* ends() const { return ends_.get(); }
+  const TwoEndedLayout* ends() const { return ends_.get(); }
 
   // ---- Records ----
 
@@ -112,8 +112,8 @@ class Heap {
 
   const Bins& bins(FreeListId list, Zone zone) const;
   // Every set of bins that holds common holes: one per zone or, in a two-ended heap, each end's and the gap's.
-  size_t common_sets() const { return ends_ != nullptr ? 3 : kZones; }
-  const Bins& CommonSet(size_t index) const;
+  size_t common_bins_count() const { return ends_ != nullptr ? 3 : kZones; }
+  const Bins& CommonBinsAt(size_t index) const;
 
   bool splits_exactly() const { return always_split_remainder_ == kUnit; }
   // The size of the block that a request for `size` gets from `room` free bytes: `size` itself, or all of `room` if the
@@ -198,8 +198,8 @@ class Heap {
   // Makes sure that the pending lists up to this one exist.
   void OpenList(FreeListId list) { lists_.Open(list); }
   const PendingLists& lists() const { return lists_; }
-  // See PendingLists::TakeTurns.
-  std::vector<FreeListId> TakeTurns(size_t most) { return lists_.TakeTurns(most); }
+  // See PendingLists::NextListsToPoll.
+  std::vector<FreeListId> NextListsToPoll(size_t most) { return lists_.NextListsToPoll(most); }
   // Stops the holes that were freed by `timestamp` from merging with other frees. A merged hole takes the later of the
   // two timestamps, so without this a busy stream could put off a hole's retirement for ever.
   void Seal(FreeListId list, uint64_t timestamp) { lists_[list].sealed = timestamp; }
@@ -224,13 +224,13 @@ class Heap {
   // Looks at up to `holes` common holes, starting where the last call stopped, and separates the mixed ones.
   [[nodiscard]] bool SeparateSome(uint64_t holes);
   // The reverse: merges up to `holes` of the main list's holes into the common ones. Returns whether none is left.
-  bool RejoinSome(uint64_t holes);
+  bool MergeSome(uint64_t holes);
 
   // ---- Validation ----
 
   struct Totals {
     uint64_t live_bytes = 0;
-    uint64_t live_chunks = 0;
+    uint64_t live_blocks = 0;
     uint64_t region_bytes = 0;
   };
   // Checks every invariant, and counts `totals` afresh. Linear in the number of records.
@@ -290,7 +290,7 @@ class Heap {
   std::array<Bins, kZones> common_;
   PendingLists lists_;
   std::vector<ChunkRef> regions_;  // In address order. At most one if the heap is two-ended.
-  std::unique_ptr<Ends> ends_;
+  std::unique_ptr<TwoEndedLayout> ends_;
   SeparationCursor separate_next_;
 };
 

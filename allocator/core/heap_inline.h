@@ -24,8 +24,8 @@ inline const Bins& Heap::bins(FreeListId list, Zone zone) const {
   return list == kCommonList ? common_[zone] : lists_[list].bins[zone];
 }
 
-inline const Bins& Heap::CommonSet(size_t index) const {
-  ABSL_ASSERT(index < common_sets());
+inline const Bins& Heap::CommonBinsAt(size_t index) const {
+  ABSL_ASSERT(index < common_bins_count());
   if (ends_ == nullptr || index == 0) return common_[index];
   return index == 1 ? ends_->gap : ends_->upper;
 }

@@ -39,19 +39,19 @@ bool Heap::Separate(ChunkRef hole) {
 
 bool Heap::SeparateSome(uint64_t holes) {
   for (SeparationCursor& cursor = separate_next_; holes != 0 && merged_.bytes() != 0; --holes) {
-    const Bins& bins = CommonSet(cursor.set);
+    const Bins& bins = CommonBinsAt(cursor.set);
     const ChunkRef ref = cursor.size == 0 ? bins.First(mutable_chunks())
                                           : bins.LowerBound(mutable_chunks(), cursor.size, cursor.address);
     const ChunkRef next = ref != kNoChunk ? bins.Next(mutable_chunks(), ref) : kNoChunk;
     cursor = next != kNoChunk
                  ? SeparationCursor{cursor.set, mutable_chunks()[next].size, mutable_chunks()[next].address}
-                 : SeparationCursor{(cursor.set + 1) % common_sets()};
+                 : SeparationCursor{(cursor.set + 1) % common_bins_count()};
     if (ref != kNoChunk && merged_.IsMixed(mutable_chunks()[ref]) && !Separate(ref)) return false;
   }
   return true;
 }
 
-bool Heap::RejoinSome(uint64_t holes) {
+bool Heap::MergeSome(uint64_t holes) {
   PendingList& list = lists_[merged_.main_list()];
   for (Bins& bins : list.bins) {
     // The largest holes go first, since they matter most to placement.

@@ -55,7 +55,7 @@ absl::Status Heap::Validate(Totals& totals) const {
         if (FindLive(chunk.address) != ref) return Corruption("a block missing from the live map", cursor);
         if (chunk.live.padding >= chunk.size) return Corruption("bad padding", cursor);
         totals.live_bytes += chunk.size;
-        ++totals.live_chunks;
+        ++totals.live_blocks;
       } else {
         if (chunk.is_hole() && MergesWith(chunks[prev], chunk.tag, chunk.action))
           return Corruption("holes left unmerged", cursor);
@@ -90,7 +90,7 @@ absl::Status Heap::Validate(Totals& totals) const {
   }
   if (list_bytes != lists_.pending_bytes()) return Corruption("a list missing from the queue", 0);
   if (mixed_bytes != merged_.bytes()) return Corruption("a wrong total for the main list", merged_.main_list());
-  if (live_.Count(chunks) != totals.live_chunks) return Corruption("a stale entry in the live map", 0);
+  if (live_.Count(chunks) != totals.live_blocks) return Corruption("a stale entry in the live map", 0);
   records += records_.CountUnused(capacity + 1);
   return records == capacity ? absl::OkStatus() : Corruption("records lost or in use twice", 0);
 }

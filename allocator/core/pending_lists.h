@@ -61,7 +61,7 @@ class PendingLists {
 
   // Returns the next `most` lists that are not empty, or as many as there are, in rising order. They go to the back of
   // the queue, so the next call returns others. The empty lists that it meets leave the queue.
-  std::vector<FreeListId> TakeTurns(size_t most) {
+  std::vector<FreeListId> NextListsToPoll(size_t most) {
     std::vector<FreeListId> taken;
     taken.reserve(std::min(most, queued_));
     for (size_t left = queued_; left != 0 && taken.size() < most; --left) {

@@ -21,13 +21,13 @@ struct FreeRange {
   uint64_t start;
   uint64_t end;
 
-  uint64_t bytes() const { return Excess(end, start); }
+  uint64_t bytes() const { return SaturatingSub(end, start); }
 };
 
 // The part of the holes from `first` to `end` that is on the spec's side of the gap.
 FreeRange RangeOfOwnEnd(const Heap& heap, ChunkRef first, uint64_t end, BlockSpec spec) {
   const uint64_t start = heap.chunks()[first].address;
-  const Ends* const ends = heap.ends();
+  const TwoEndedLayout* const ends = heap.ends();
   if (ends == nullptr) return {first, start, end};
   return spec.upper ? FreeRange{first, std::max(start, ends->gap_end), end}
                     : FreeRange{first, start, std::min(end, ends->gap_start)};
@@ -146,7 +146,7 @@ Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec) {
   return ref == kNoChunk ? Place() : PlaceInHole(heap, ref, spec);
 }
 
-Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield) {
+Place BestHoleExhaustive(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield) {
   ABSL_ASSERT(IsValid(heap, spec));
   Place place;
   ScanUpFrom(heap, OwnBins(heap, list, zone, spec.upper), spec.size, yield, [&](ChunkRef ref) {
@@ -197,7 +197,7 @@ Place BestRun(const Heap& heap, const UsableLists& usable, Zone zone, BlockSpec 
   return search.best();
 }
 
-Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec) {
+Place PlaceInGap(const Heap& heap, const UsableLists& usable, BlockSpec spec) {
   ABSL_ASSERT(heap.ends() != nullptr && IsValid(heap, spec));
   const Chunks chunks = heap.chunks();
   const ChunkRef gap = heap.ends()->gap.First(chunks);

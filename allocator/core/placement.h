@@ -38,7 +38,7 @@ inline constexpr uint64_t kMostMisalignedHoles = 64;
 Place BestHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec);
 // The same, but it tries every misaligned hole, and so may take long enough to need to yield. It is for when BestHole
 // has found nothing.
-Place AnyHole(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield);
+Place BestHoleExhaustive(const Heap& heap, FreeListId list, Zone zone, BlockSpec spec, YieldLock yield);
 
 // The best fit among the common holes that are not mixed. When the best fit is mixed, it separates that hole and looks
 // again, which may move the records. To bound its time, it turns to the largest hole after a number of such rounds,
@@ -63,7 +63,7 @@ Place BestRun(const Heap& heap, const UsableLists& usable, Zone zone, BlockSpec 
 
 // For a two-ended heap: a place in the gap, joined with the usable holes that run up to it from the spec's end. The
 // place is as near that end as it can be.
-Place FromGap(const Heap& heap, const UsableLists& usable, BlockSpec spec);
+Place PlaceInGap(const Heap& heap, const UsableLists& usable, BlockSpec spec);
 
 // For a two-ended heap: the size of the largest common hole that an end could take from, the gap included.
 uint64_t LargestHoleOfEnd(const Heap& heap, bool upper);

@@ -83,7 +83,7 @@ void FailureReporter::SummarizeOwners(Snapshot& snapshot) {
   snapshot.header = MapHeader(map);
   snapshot.usage = SumUsage(map);
   snapshot.owners =
-      std::make_shared<OwnerSummary>(OwnerSummary{SumOwners(map), FindPagePins(map), map.action_count, now});
+      std::make_shared<OwnerSummary>(OwnerSummary{SumOwners(map), FindSparsePageOwners(map), map.action_count, now});
   MutexLock hold(mutex_);
   recent_owners_ = snapshot.owners;
 }
@@ -96,7 +96,7 @@ OutOfMemory FailureReporter::Report(Snapshot& snapshot) {
     if (snapshot.has_usage) {
       const OwnerSummary nobody;
       const OwnerSummary& summary = snapshot.owners != nullptr ? *snapshot.owners : nobody;
-      report.message = FailureMessage(snapshot.header, snapshot.usage, summary.owners, summary.pins);
+      report.message = FailureMessage(snapshot.header, snapshot.usage, summary.owners, summary.sparse_owners);
       report.verdict = Judge(snapshot.header, snapshot.usage);
       if (snapshot.owners == nullptr) report.message += "\nThe host has no memory to list the owners.";
       if (const std::string line = Dump(snapshot, report.dump_path); !line.empty()) report.message += "\n" + line;

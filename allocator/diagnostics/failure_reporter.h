@@ -31,7 +31,7 @@ class FailureReporter {
   // Whose the memory is. Working that out takes a look at every chunk.
   struct OwnerSummary {
     std::vector<OwnerUsage> owners;
-    std::vector<PagePin> pins;
+    std::vector<SparsePageOwner> sparse_owners;
     uint64_t action_count = 0;
     std::chrono::steady_clock::time_point taken;
   };

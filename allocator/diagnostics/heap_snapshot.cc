@@ -114,7 +114,7 @@ class MapBuilder {
 
 MemoryMap TakeMap(const PoolView& pool) {
   // A block may be freed after the copy, and its label must keep its name until the map has been built.
-  const LabelReader reader;
+  const LabelReadGuard reader;
   MemoryMap map;
   HeapCopy copy;
   CopyHeap(pool, copy, map);

@@ -28,19 +28,19 @@ uint64_t LargestFreeBlock(const PoolState& state) ABSL_EXCLUSIVE_LOCKS_REQUIRED(
     if (part.timestamp != 0) return true;
     pages.ForEachRun({part.address, part.size}, /*backed=*/true, [&](AddressRange run) {
       largest = std::max(largest, run.bytes);
-      unseen = Excess(unseen, run.bytes);
+      unseen = SaturatingSub(unseen, run.bytes);
     });
     return true;
   };
   // Each set's largest hole comes first. That is usually a zone's unused end, and often holds all that is free, in
   // which case no other hole need be looked at.
-  for (size_t set = 0; set < heap.common_sets(); ++set) {
-    const ChunkRef last = heap.CommonSet(set).Last(heap.chunks());
+  for (size_t set = 0; set < heap.common_bins_count(); ++set) {
+    const ChunkRef last = heap.CommonBinsAt(set).Last(heap.chunks());
     if (last != kNoChunk) heap.merged().ForEachPart(heap.chunks(), heap.chunks()[last], measure);
   }
-  for (size_t set = 0; set < heap.common_sets(); ++set) {
+  for (size_t set = 0; set < heap.common_bins_count(); ++set) {
     bool is_measured = true;
-    ScanDown(heap, heap.CommonSet(set), state.yield(), [&](ChunkRef ref) {
+    ScanDown(heap, heap.CommonBinsAt(set), state.yield(), [&](ChunkRef ref) {
       if (std::min(heap.chunks()[ref].size, unseen) <= largest) return false;
       if (!std::exchange(is_measured, false)) heap.merged().ForEachPart(heap.chunks(), heap.chunks()[ref], measure);
       return true;

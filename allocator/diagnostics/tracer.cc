@@ -72,7 +72,7 @@ class Tracer::Session {
     }
     auto actions = std::make_unique<EventRing<Action>>();
     const TraceParts& parts = settings.parts;
-    NoteLog* const scopes = parts.labels ? OpenScopeLog() : nullptr;
+    TraceLog* const scopes = parts.labels ? OpenScopeLog() : nullptr;
     if (!actions->Open(config_.trace_events) || !state_.logs().failures.Open(kFailureEntries) ||
         !state_.logs().work.Open(kLogEntries) || !state_.logs().retirements.Open(kLogEntries) ||
         (parts.labels && scopes == nullptr)) {
@@ -159,8 +159,8 @@ class Tracer::Session {
 
   // One of the logs that a trace listens to.
   struct Log {
-    NoteLog* log = nullptr;  // Null if the trace leaves this part out.
-    std::vector<Note> Recording::* notes = nullptr;
+    TraceLog* log = nullptr;  // Null if the trace leaves this part out.
+    std::vector<TraceEntry> Recording::* entries = nullptr;
     uint64_t start = 0;  // How many entries the log had taken when the trace began.
   };
 
@@ -194,15 +194,15 @@ class Tracer::Session {
     std::reverse(trace.actions.begin(), trace.actions.end());
     trace.earlier_actions_lost = total - trace.actions.size();
     for (const Log& log : logs_) {
-      uint64_t& lost = log.notes == &Recording::failures ? trace.failures_lost : trace.notes_lost;
-      if (log.log != nullptr) trace.*log.notes = log.log->ring().Since(log.start, lost);
+      uint64_t& lost = log.entries == &Recording::failures ? trace.failures_lost : trace.entries_lost;
+      if (log.log != nullptr) trace.*log.entries = log.log->ring().Since(log.start, lost);
     }
     return trace;
   }
 
   absl::StatusOr<std::string> Serialize() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
     // The pool's logs move on meanwhile, and may overwrite the last use of a label that this trace has yet to name.
-    const LabelReader reader;
+    const LabelReadGuard reader;
     return SerializeRecording(Collect());
   }
 

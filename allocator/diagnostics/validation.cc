@@ -31,7 +31,7 @@ absl::Status ValidatePool(const PoolView& pool) {
   BFC_RETURN_IF_ERROR(pool.state.memory().Validate(totals));
   BFC_RETURN_IF_ERROR(ValidateHoles(pool));
   const Stats stats = pool.state.accounting().stats();
-  if (totals.live_bytes != stats.bytes_in_use || totals.live_chunks != stats.chunks_in_use) {
+  if (totals.live_bytes != stats.bytes_in_use || totals.live_blocks != stats.chunks_in_use) {
     return absl::InternalError("the statistics disagree with the heap");
   }
   if (totals.backed_bytes != stats.pool_bytes) return absl::InternalError("the pool's size disagrees with its regions");

@@ -25,7 +25,8 @@ std::string DescribeRefusal(const MapHeader& header, const Usage& usage) {
       "The limit of %s has room, but the %s would not give more than the pool's %s.", FormatBytes(*header.limit_bytes),
       header.backing == "host" || header.backing == "pinned" ? "host" : "device", FormatBytes(usage.pool_bytes()));
   if (header.device) {
-    const uint64_t outside = Excess(Excess(header.device->total_bytes, header.device->free_bytes), usage.pool_bytes());
+    const uint64_t outside =
+        SaturatingSub(SaturatingSub(header.device->total_bytes, header.device->free_bytes), usage.pool_bytes());
     text +=
         Formatted(" Of its %s, %s is held outside this pool and %s is free.", FormatBytes(header.device->total_bytes),
                   FormatBytes(outside), FormatBytes(header.device->free_bytes));
@@ -37,10 +38,10 @@ std::string DescribeRefusal(const MapHeader& header, const Usage& usage) {
 std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   const uint64_t limit = *header.limit_bytes;
   const FailedRequest& request = *header.failure;
-  const std::string room = FormatBytes(Excess(limit, usage.bytes_in_use));
-  if (WaitsExplainFailure(header, usage)) {
+  const std::string room = FormatBytes(SaturatingSub(limit, usage.bytes_in_use));
+  if (PendingFreesExplainFailure(header, usage)) {
     return Formatted("The limit leaves %s, but only %s of it can be used yet.", room,
-                     FormatBytes(Excess(limit, usage.bytes_in_use + usage.pending_bytes + usage.graph_bytes)));
+                     FormatBytes(SaturatingSub(limit, usage.bytes_in_use + usage.pending_bytes + usage.graph_bytes)));
   }
   if (!request.end.empty()) {
     return Formatted(
@@ -64,17 +65,17 @@ std::string DescribeFragmentation(const MapHeader& header, const Usage& usage) {
   if (request.alignment > kMinAlignment && usage.largest_free_bytes >= request.rounded_bytes) {
     absl::StrAppend(&text, ", which is too small once aligned to ", FormatBytes(request.alignment));
   }
-  if (const uint64_t growth = Excess(limit, usage.pool_bytes()); growth >= kMinAlignment) {
+  if (const uint64_t growth = SaturatingSub(limit, usage.pool_bytes()); growth >= kMinAlignment) {
     absl::StrAppend(&text, " and the pool may grow by only ", FormatBytes(growth));
   }
   return text + ".";
 }
 
-std::string DescribeSparsePages(const std::vector<PagePin>& pins) {
+std::string DescribeSparsePages(const std::vector<SparsePageOwner>& sparse_owners) {
   std::vector<std::string> parts;
-  for (size_t i = 0; i < std::min(pins.size(), kSparsePageOwnersShown); ++i) {
-    parts.push_back(Formatted("%s pins %s with %s", OwnerName(pins[i].name), Counted(pins[i].pages, "page"),
-                              FormatBytes(pins[i].live_bytes)));
+  for (size_t i = 0; i < std::min(sparse_owners.size(), kSparsePageOwnersShown); ++i) {
+    parts.push_back(Formatted("%s pins %s with %s", OwnerName(sparse_owners[i].name),
+                              Counted(sparse_owners[i].pages, "page"), FormatBytes(sparse_owners[i].live_bytes)));
   }
   return absl::StrCat("Small blocks hold whole pages: ", absl::StrJoin(parts, "; "), ".");
 }
@@ -140,13 +141,14 @@ Verdict Judge(const MapHeader& header, const Usage& usage) {
   return header.failure->backing_refused ? Verdict::kDeviceRefused : Verdict::kFragmented;
 }
 
-bool WaitsExplainFailure(const MapHeader& header, const Usage& usage) {
+bool PendingFreesExplainFailure(const MapHeader& header, const Usage& usage) {
   ABSL_ASSERT(header.failure.has_value() && header.limit_bytes.has_value());
-  const uint64_t room = Excess(*header.limit_bytes, usage.bytes_in_use);
-  return Excess(room, usage.pending_bytes + usage.graph_bytes) < header.failure->rounded_bytes;
+  const uint64_t room = SaturatingSub(*header.limit_bytes, usage.bytes_in_use);
+  return SaturatingSub(room, usage.pending_bytes + usage.graph_bytes) < header.failure->rounded_bytes;
 }
 
-std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage, const std::vector<PagePin>& pins) {
+std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage,
+                                        const std::vector<SparsePageOwner>& sparse_owners) {
   const Verdict verdict = Judge(header, usage);
   if (verdict == Verdict::kNoFailure) return {"No request had failed when this map was taken."};
   if (verdict == Verdict::kUnknown) return {"The pool's limit is not recorded, so the cause cannot be told."};
@@ -167,14 +169,15 @@ std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& us
       lines.push_back("The refusal: " + Printable(request.backing_error, kErrorBytes));
   } else {
     lines.push_back(DescribeFragmentation(header, usage));
-    if (!pins.empty() && !WaitsExplainFailure(header, usage)) lines.push_back(DescribeSparsePages(pins));
+    if (!sparse_owners.empty() && !PendingFreesExplainFailure(header, usage))
+      lines.push_back(DescribeSparsePages(sparse_owners));
   }
   if (std::string line = DescribeUnavailableMemory(request, usage); !line.empty()) lines.push_back(std::move(line));
   return lines;
 }
 
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
-                           const std::vector<PagePin>& pins) {
+                           const std::vector<SparsePageOwner>& sparse_owners) {
   ABSL_ASSERT(header.failure.has_value() && header.limit_bytes.has_value());
   const FailedRequest& request = *header.failure;
   std::string text = Formatted(
@@ -183,7 +186,7 @@ std::string FailureMessage(const MapHeader& header, const Usage& usage, const st
   if (!request.owner.empty()) absl::StrAppend(&text, " for ", OwnerName(request.owner));
   if (request.step != 0) absl::StrAppend(&text, " at step ", request.step);
   text += ".";
-  for (const std::string& line : ExplainVerdict(header, usage, pins)) absl::StrAppend(&text, "\n", line);
+  for (const std::string& line : ExplainVerdict(header, usage, sparse_owners)) absl::StrAppend(&text, "\n", line);
   text += Formatted("\nIn use %s in %s; free %s, largest block %s; pool %s; limit %s.", FormatBytes(usage.bytes_in_use),
                     Counted(usage.chunks_in_use, "block"), FormatBytes(usage.free_bytes),
                     FormatBytes(usage.largest_free_bytes), FormatBytes(usage.pool_bytes()),

@@ -25,16 +25,17 @@ namespace bfc {
 Verdict Judge(const MapHeader& header, const Usage& usage);
 
 // One line that gives the sizes behind the verdict, and up to two more for contributing causes.
-std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage, const std::vector<PagePin>& pins);
+std::vector<std::string> ExplainVerdict(const MapHeader& header, const Usage& usage,
+                                        const std::vector<SparsePageOwner>& sparse_owners);
 
 // The text of the allocator's out-of-memory error. The header must have a failure and a limit. It takes at most 11
 // lines, and the caller adds one that names the dump.
 std::string FailureMessage(const MapHeader& header, const Usage& usage, const std::vector<OwnerUsage>& owners,
-                           const std::vector<PagePin>& pins);
+                           const std::vector<SparsePageOwner>& sparse_owners);
 
 // Whether pending and graph-held bytes alone explain a kFragmented verdict: with them set aside, the limit has no room
 // for the request, however the live blocks are laid out. The header must have a failure and a limit.
-bool WaitsExplainFailure(const MapHeader& header, const Usage& usage);
+bool PendingFreesExplainFailure(const MapHeader& header, const Usage& usage);
 
 // The warning for a pool that is destroyed with blocks still in use. It lists their largest owners.
 std::string LeakMessage(const MemoryMap& map);

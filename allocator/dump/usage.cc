@@ -74,9 +74,9 @@ std::vector<OwnerUsage> SumOwners(const MemoryMap& map) {
   return owners;
 }
 
-std::vector<PagePin> FindPagePins(const MemoryMap& map) {
+std::vector<SparsePageOwner> FindSparsePageOwners(const MemoryMap& map) {
   if (map.page_bytes == 0) return {};
-  std::vector<PagePin> pins(map.owners.size());
+  std::vector<SparsePageOwner> sparse_owners(map.owners.size());
   // Keeps an owner with several blocks on one page from counting that page twice.
   std::vector<uint64_t> last_counted_page(map.owners.size(), UINT64_MAX);
 
@@ -87,8 +87,8 @@ std::vector<PagePin> FindPagePins(const MemoryMap& map) {
   const auto finish_page = [&] {
     for (const auto& [owner, bytes] : on_page) {
       if (page_live >= map.PageBytesAt(page) / 2) break;
-      pins[owner].live_bytes += bytes;
-      if (std::exchange(last_counted_page[owner], page) != page) ++pins[owner].pages;
+      sparse_owners[owner].live_bytes += bytes;
+      if (std::exchange(last_counted_page[owner], page) != page) ++sparse_owners[owner].pages;
     }
     on_page.clear();
     page_live = 0;
@@ -112,13 +112,14 @@ std::vector<PagePin> FindPagePins(const MemoryMap& map) {
   }
   finish_page();
 
-  for (size_t owner = 0; owner < pins.size(); ++owner) {
-    if (pins[owner].pages != 0) pins[owner].name = map.owners[owner];
+  for (size_t owner = 0; owner < sparse_owners.size(); ++owner) {
+    if (sparse_owners[owner].pages != 0) sparse_owners[owner].name = map.owners[owner];
   }
-  std::erase_if(pins, [](const PagePin& pin) { return pin.pages == 0; });
-  std::sort(pins.begin(), pins.end(),
-            [](const PagePin& a, const PagePin& b) { return std::tie(b.pages, a.name) < std::tie(a.pages, b.name); });
-  return pins;
+  std::erase_if(sparse_owners, [](const SparsePageOwner& owner) { return owner.pages == 0; });
+  std::sort(sparse_owners.begin(), sparse_owners.end(), [](const SparsePageOwner& a, const SparsePageOwner& b) {
+    return std::tie(b.pages, a.name) < std::tie(a.pages, b.name);
+  });
+  return sparse_owners;
 }
 
 }  // namespace bfc

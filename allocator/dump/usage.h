@@ -42,7 +42,7 @@ struct OwnerUsage {
 
 // One owner's share of the sparse pages: those that are under half full. A page cannot be moved or released while any
 // block on it is live, so a few small blocks can waste a lot. This has nothing to do with PinPages.
-struct PagePin {
+struct SparsePageOwner {
   std::string name;
   uint64_t pages = 0;
   uint64_t live_bytes = 0;  // The owner's bytes on those pages.
@@ -65,7 +65,7 @@ std::array<BinUsage, kDumpBins> SumBins(const MemoryMap& map);
 // The owners of live memory, largest first.
 std::vector<OwnerUsage> SumOwners(const MemoryMap& map);
 // The owners of blocks on sparse pages, those with the most pages first. Empty if the pool is not paged.
-std::vector<PagePin> FindPagePins(const MemoryMap& map);
+std::vector<SparsePageOwner> FindSparsePageOwners(const MemoryMap& map);
 
 }  // namespace bfc
 

@@ -14,7 +14,7 @@ absl::StatusOr<uint64_t> Budget::DeviceRoom() {
   BFC_ASSIGN_OR_RETURN(const std::optional<DeviceTotals> totals, backing_.Totals());
   overcommits_ = !totals || totals->overcommits;
   if (!totals || (overcommits_ && limits_.headroom == 0)) return UINT64_MAX;
-  return Excess(totals->free_bytes, limits_.headroom);
+  return SaturatingSub(totals->free_bytes, limits_.headroom);
 }
 
 absl::Status Budget::DeviceRefusal(uint64_t bytes, uint64_t room) const {

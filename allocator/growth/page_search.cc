@@ -15,7 +15,7 @@ std::array<Zone, kZones> ZonesFor(const Heap& heap, BlockSpec spec) {
 }
 
 uint64_t OverlapBytes(AddressRange a, AddressRange b) {
-  return Excess(std::min(a.end(), b.end()), std::max(a.address, b.address));
+  return SaturatingSub(std::min(a.end(), b.end()), std::max(a.address, b.address));
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ class PagedGrower final : public Grower {
 
   absl::StatusOr<bool> AddRegionFor(BlockSpec spec, bool may_release) override
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
-    const uint64_t need = AlignUp(spec.size + Excess(spec.alignment, page_), page_);
+    const uint64_t need = AlignUp(spec.size + SaturatingSub(spec.alignment, page_), page_);
     if (need > kMaxBytes) return false;
     const uint64_t wanted = std::max(need, PreferredReservationBytes(budget_.limit(), page_));
     absl::Status reserved = Reserve(need, wanted, kLargeZone);
@@ -60,11 +60,11 @@ class PagedGrower final : public Grower {
     const AddressRange pages = bitmap().Around(range);
     const uint64_t missing = UnbackedBytes(pages);
     if (missing == 0) return true;
-    const uint64_t over_limit = Excess(missing, budget_.room());
+    const uint64_t over_limit = SaturatingSub(missing, budget_.room());
     if (over_limit != 0 && !may_release) return false;
     BFC_ASSIGN_OR_RETURN(const uint64_t device_room,
                          budget_.is_device_room_binding() ? budget_.DeviceRoom() : UINT64_MAX);
-    const uint64_t shortfall = std::max(over_limit, Excess(missing, device_room));
+    const uint64_t shortfall = std::max(over_limit, SaturatingSub(missing, device_room));
 
     const absl::Cleanup end_batch = [this] { ReleaseSpares(); };
     const Zone zone = bitmap().ZoneAt(range.address);

@@ -51,7 +51,7 @@ class RegionGrower final : public Grower {
   // Asks for enough to align the block wherever the region starts. If the limit has no room for all of that padding,
   // it takes what there is, since the region may happen to start well enough.
   absl::StatusOr<bool> AddPadded(BlockSpec spec) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
-    const uint64_t padded = spec.size + Excess(spec.alignment, backing_.alignment());
+    const uint64_t padded = spec.size + SaturatingSub(spec.alignment, backing_.alignment());
     return Add(std::clamp(AlignDown(budget_.room(), kUnit), spec.size, padded), spec);
   }
 

@@ -167,9 +167,9 @@ LabelSource::LabelSource(Scan scan) : scan_(std::move(scan)) { Sweeper::Get().Ad
 
 LabelSource::~LabelSource() { Sweeper::Get().Remove(&scan_); }
 
-LabelReader::LabelReader() : era_(Sweeper::Get().BeginReading()) {}
+LabelReadGuard::LabelReadGuard() : era_(Sweeper::Get().BeginReading()) {}
 
-LabelReader::~LabelReader() { Sweeper::Get().EndReading(era_); }
+LabelReadGuard::~LabelReadGuard() { Sweeper::Get().EndReading(era_); }
 
 void SweepLabels() { Sweeper::Get().Step(); }
 

@@ -5,7 +5,7 @@
 //   1. nominates every label that has no hold. Only a holder can put a label on a new block, and taking a hold ends the
 //      nomination, so a label that stays nominated gains no new use;
 //   2. scans each LabelSource, and keeps the labels that it finds;
-//   3. waits for the LabelReaders that may have copied ids before the scan;
+//   3. waits for the LabelReadGuards that may have copied ids before the scan;
 //   4. reclaims the labels that are still nominated.
 //
 // There is no background thread. Whoever makes a new label does one short step of the sweep, and no step waits for a
@@ -61,13 +61,13 @@ class LabelSource {
 
 // Protects the ids that are copied out of a source while this object lives, as by a dump. They keep their names until
 // it is destroyed, even if the source drops them first.
-class LabelReader {
+class LabelReadGuard {
  public:
-  LabelReader();
-  ~LabelReader();
+  LabelReadGuard();
+  ~LabelReadGuard();
 
-  LabelReader(const LabelReader&) = delete;
-  LabelReader& operator=(const LabelReader&) = delete;
+  LabelReadGuard(const LabelReadGuard&) = delete;
+  LabelReadGuard& operator=(const LabelReadGuard&) = delete;
 
  private:
   const uint64_t era_;  // The sweeper's era when the reading began.
@@ -88,8 +88,8 @@ ScanResult ScanRing(const EventRing<Entry>& ring, uint64_t written, LabelSlice& 
 }
 
 // The scan of a trace log. A trace never reads entries from before it began, so a log with no listener keeps no label.
-inline ScanResult ScanNotes(const NoteLog& log, LabelSlice& slice) {
-  return log.is_on() ? ScanRing(log.ring(), log.ring().appended(), slice) : ScanResult::kDone;
+inline ScanResult ScanTraceLog(const TraceLog& log, LabelSlice& slice) {
+  return log.has_listeners() ? ScanRing(log.ring(), log.ring().appended(), slice) : ScanResult::kDone;
 }
 
 }  // namespace bfc

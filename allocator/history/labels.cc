@@ -46,35 +46,35 @@ Owner& MutableThreadOwner() {
   return thread_owner;
 }
 
-struct ScopeLog : NoteLog {
-  const LabelSource labels{[this](LabelSlice& slice) { return ScanNotes(*this, slice); }};
+struct ScopeLog : TraceLog {
+  const LabelSource labels{[this](LabelSlice& slice) { return ScanTraceLog(*this, slice); }};
 };
 
-std::atomic<NoteLog*> scope_log = nullptr;
+std::atomic<TraceLog*> scope_log = nullptr;
 
-void LogScopeEvent(Note::Kind kind) {
-  NoteLog* const log = scope_log.load(std::memory_order_acquire);
-  if (log == nullptr || !log->is_on()) return;
-  Note note = Note::Now(kind);
-  note.label = thread_owner.label;
-  log->Add(note);
+void LogScopeEvent(TraceEntry::Kind kind) {
+  TraceLog* const log = scope_log.load(std::memory_order_acquire);
+  if (log == nullptr || !log->has_listeners()) return;
+  TraceEntry entry = TraceEntry::Now(kind);
+  entry.label = thread_owner.label;
+  log->Add(entry);
 }
 
 // Gives the caller's hold on `label` to the thread, and returns the outer label with its hold. The holds go with the
 // ids, so they balance even if scopes end out of turn, as in coroutines.
 uint32_t BeginScope(uint32_t label) {
   const uint32_t outer = std::exchange(MutableThreadOwner().label, label);
-  LogScopeEvent(Note::Kind::kScopeBegin);
+  LogScopeEvent(TraceEntry::Kind::kScopeBegin);
   return outer;
 }
 
 }  // namespace
 
-NoteLog* OpenScopeLog() {
+TraceLog* OpenScopeLog() {
   constexpr uint64_t kScopeEntries = 1 << 20;
   if (scope_log.load() == nullptr) {
     auto made = std::make_unique<ScopeLog>();
-    NoteLog* none = nullptr;
+    TraceLog* none = nullptr;
     if (made->Open(kScopeEntries) && scope_log.compare_exchange_strong(none, made.get())) return made.release();
   }
   return scope_log.load();
@@ -130,7 +130,7 @@ ScopedLabel::ScopedLabel(std::string_view name, uint64_t step) : ScopedLabel(nam
 }
 
 ScopedLabel::~ScopedLabel() {
-  LogScopeEvent(Note::Kind::kScopeEnd);
+  LogScopeEvent(TraceEntry::Kind::kScopeEnd);
   LabelTable::DropHold(std::exchange(thread_owner.label, outer_label_));
   if (sets_step_) thread_owner.step = outer_step_;
 }

@@ -4,7 +4,7 @@
 // while one of these is true:
 //  - a HeldLabel holds it;
 //  - it is stored in a LabelSource, such as a pool's blocks or a trace's ring;
-//  - it was copied from such a source during the life of a LabelReader, which still lives.
+//  - it was copied from such a source during the life of a LabelReadGuard, which still lives.
 // So code that keeps an id anywhere else must keep a HeldLabel.
 #ifndef BFC_ALLOCATOR_HISTORY_LABELS_H_
 #define BFC_ALLOCATOR_HISTORY_LABELS_H_

@@ -55,7 +55,7 @@ struct Action {
 };
 
 // A trace entry: any event other than an allocation or a free. Each kind leaves the fields that it does not use at 0.
-struct Note {
+struct TraceEntry {
   enum class Kind : uint32_t {
     kGrow,
     kRemap,
@@ -63,8 +63,8 @@ struct Note {
     kWaitForStreams,
     kWaitForRoom,
     kReportFailure,
-    kFailure,  // A request for `bytes` has failed. `place` is the action count at that moment.
-    kRetired,  // The pending frees in the `bytes` from the address `place` have been retired.
+    kFailure,  // A request for `bytes` has failed. `subject` is the action count at that moment.
+    kRetired,  // The pending frees in the `bytes` from the address `subject` have been retired.
     kScopeBegin,
     kScopeEnd,
   };
@@ -74,43 +74,43 @@ struct Note {
   uint64_t start;  // In Ticks, as is `end`. They are equal for an event that takes no time.
   uint64_t end;
   uint64_t bytes;
-  uint64_t place;
+  uint64_t subject;  // An action count or an address, as the kind says.
   uint64_t step;
   uint32_t label;
   uint16_t verdict;
   uint16_t alignment_log2;
 
-  static Note Now(Kind kind, uint64_t bytes = 0, uint64_t place = 0) {
+  static TraceEntry Now(Kind kind, uint64_t bytes = 0, uint64_t subject = 0) {
     const uint64_t ticks = Ticks();
-    return {.kind = kind, .thread = ThreadId(), .start = ticks, .end = ticks, .bytes = bytes, .place = place};
+    return {.kind = kind, .thread = ThreadId(), .start = ticks, .end = ticks, .bytes = bytes, .subject = subject};
   }
 };
 
 // A ring of trace entries, which is written only while some trace is listening. Its memory stays once it is open,
-// because a writer that saw is_on() may add its entry after the last listener has gone.
-class NoteLog {
+// because a writer that saw has_listeners() may add its entry after the last listener has gone.
+class TraceLog {
  public:
   // Must succeed before the first Listen. Returns false if the host has no memory.
   [[nodiscard]] bool Open(uint64_t entries) { return ring_.Open(entries); }
   void Listen() { ++listeners_; }
   void StopListening() { --listeners_; }
-  bool is_on() const { return listeners_.load(std::memory_order_acquire) != 0; }
+  bool has_listeners() const { return listeners_.load(std::memory_order_acquire) != 0; }
 
-  // Call this only after is_on() has returned true, which shows that the ring is open.
-  void Add(const Note& note) { ring_.Append(note); }
-  const EventRing<Note>& ring() const { return ring_; }
+  // Call this only after has_listeners() has returned true, which shows that the ring is open.
+  void Add(const TraceEntry& entry) { ring_.Append(entry); }
+  const EventRing<TraceEntry>& ring() const { return ring_; }
 
  private:
   std::atomic<int> listeners_ = 0;
-  EventRing<Note> ring_;
+  EventRing<TraceEntry> ring_;
 };
 
 // Logs a piece of slow work, which lasts from construction until End or destruction. It does nothing if the log is off
 // when the work begins. It belongs to one thread.
 class WorkSpan {
  public:
-  WorkSpan(NoteLog& log, Note::Kind kind, uint64_t bytes) : log_(log.is_on() ? &log : nullptr) {
-    if (log_ != nullptr) note = Note::Now(kind, bytes);
+  WorkSpan(TraceLog& log, TraceEntry::Kind kind, uint64_t bytes) : log_(log.has_listeners() ? &log : nullptr) {
+    if (log_ != nullptr) entry = TraceEntry::Now(kind, bytes);
   }
   ~WorkSpan() { End(); }
 
@@ -119,21 +119,21 @@ class WorkSpan {
 
   void End() {
     if (log_ == nullptr) return;
-    note.end = Ticks();
-    std::exchange(log_, nullptr)->Add(note);
+    entry.end = Ticks();
+    std::exchange(log_, nullptr)->Add(entry);
   }
   // Logs nothing after all, as when there turned out to be no work.
   void Cancel() { log_ = nullptr; }
 
   // The entry that will be logged. The caller may amend it until the end.
-  Note note = {};
+  TraceEntry entry = {};
 
  private:
-  NoteLog* log_;  // Null if there is nothing left to log.
+  TraceLog* log_;  // Null if there is nothing left to log.
 };
 
 // Label scopes belong to no allocator, so all traces share one log of them. Null if the host has no memory.
-NoteLog* OpenScopeLog();
+TraceLog* OpenScopeLog();
 
 }  // namespace bfc
 

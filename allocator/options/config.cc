@@ -97,10 +97,10 @@ absl::Status ResolveLimit(const Options& options, const MemoryFacts& memory, Con
     config.limit = ToBytes(*options.limit, totals->total_bytes);
   } else if (config.growth == Growth::kFixed) {
     // The driver needs some of what it calls free in order to map the rest.
-    const uint64_t room = Excess(totals->free_bytes, config.headroom);
+    const uint64_t room = SaturatingSub(totals->free_bytes, config.headroom);
     config.limit = AlignDown(room - room / 64, kUnit);
   } else {
-    config.limit = Excess(totals->total_bytes, config.headroom);
+    config.limit = SaturatingSub(totals->total_bytes, config.headroom);
   }
   if (config.limit >= kUnit && config.headroom < totals->total_bytes) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("the options limit and headroom leave the pool none of the device's ",

@@ -33,6 +33,6 @@ ScanResult ScanIfUnlocked(ScanResult (*scan)(const PoolState&, LabelSlice&), con
 LabelSources::LabelSources(const PoolState& state)
     : blocks_([&state](LabelSlice& slice) { return ScanIfUnlocked(ScanBlocks, state, slice); }),
       actions_([&state](LabelSlice& slice) { return ScanIfUnlocked(ScanActions, state, slice); }),
-      failures_([&state](LabelSlice& slice) { return ScanNotes(state.logs().failures, slice); }) {}
+      failures_([&state](LabelSlice& slice) { return ScanTraceLog(state.logs().failures, slice); }) {}
 
 }  // namespace bfc

@@ -140,9 +140,9 @@ Place Miss::FindRun(const UsableLists& usable, Zone zone, Effort effort) {
   Place place = BestRun(heap, usable, zone, spec, common, /*thorough=*/scope_ == StreamOrder::Scope::kAll);
   if (!place && spec.alignment != kUnit && !skips_misaligned_holes_) {
     if (!takes_mixed) SeparateUnlessOnMainStream();
-    place = AnyHole(heap, kCommonList, zone, spec, state_.yield());
+    place = BestHoleExhaustive(heap, kCommonList, zone, spec, state_.yield());
   }
-  return place || heap.ends() == nullptr || effort == Effort::kNone ? place : FromGap(heap, usable, spec);
+  return place || heap.ends() == nullptr || effort == Effort::kNone ? place : PlaceInGap(heap, usable, spec);
 }
 
 Place Miss::FindBacked(bool takes_pending) const {
@@ -219,14 +219,14 @@ void* Miss::Commit(ClaimedPlace& claim) {
 }
 
 absl::StatusOr<bool> Miss::Grow(absl::FunctionRef<absl::StatusOr<bool>()> call) {
-  WorkSpan span(state_.logs().work, Note::Kind::kGrow, 0);
+  WorkSpan span(state_.logs().work, TraceEntry::Kind::kGrow, 0);
   const size_t earlier = grower_.events().size();
   absl::StatusOr<bool> outcome = call();
   if (grower_.events().size() == earlier) span.Cancel();
   for (size_t i = earlier; i < grower_.events().size(); ++i) {
     const RegionEvent& event = grower_.events()[i];
-    if (event.gained) span.note.bytes += event.range.bytes;
-    if (!event.gained) span.note.kind = Note::Kind::kRemap;
+    if (event.gained) span.entry.bytes += event.range.bytes;
+    if (!event.gained) span.entry.kind = TraceEntry::Kind::kRemap;
   }
 
   const bool refused = absl::IsResourceExhausted(outcome.status());

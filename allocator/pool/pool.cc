@@ -89,9 +89,9 @@ absl::StatusOr<uint64_t> Pool::Trim() {
   };
   absl::StatusOr<uint64_t> released;
   WithGrowthLock([&] {
-    WorkSpan span(state_.logs().work, Note::Kind::kTrim, 0);
+    WorkSpan span(state_.logs().work, TraceEntry::Kind::kTrim, 0);
     released = OrNoHostMemory(trim);
-    span.note.bytes = released.value_or(0);
+    span.entry.bytes = released.value_or(0);
   });
   return released;
 }

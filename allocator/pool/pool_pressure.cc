@@ -160,13 +160,13 @@ absl::StatusOr<void*> Pool::AllocateAfterMiss(const Request& request) {
         continue;
       }
       if (const std::chrono::nanoseconds left = config.retry - waiter->waited(); left.count() > 0) {
-        const WorkSpan span(state_.logs().work, Note::Kind::kWaitForRoom, request.bytes);
+        const WorkSpan span(state_.logs().work, TraceEntry::Kind::kWaitForRoom, request.bytes);
         frees_.Wait(epoch, is_full ? left : std::min(left, kLookAgain));
         continue;
       }
     }
 
-    WorkSpan span(state_.logs().work, Note::Kind::kReportFailure, request.bytes);
+    WorkSpan span(state_.logs().work, TraceEntry::Kind::kReportFailure, request.bytes);
     FailureReporter::Snapshot snapshot = reporter_.TakeSnapshot(std::move(failure), request.owner);
     if (snapshot.has_usage && HasRaced(state_, snapshot, request.spec, in_use) && races++ < kMostRaces) {
       span.Cancel();
@@ -194,14 +194,14 @@ absl::Status Pool::ReportFailure(const Request& request, FailureReporter::Snapsh
 }
 
 void Pool::TraceFailure(const Request& request, Verdict verdict, uint64_t action_count) {
-  NoteLog& log = state_.logs().failures;
-  if (!log.is_on()) return;
-  Note note = Note::Now(Note::Kind::kFailure, request.bytes, action_count);
-  note.step = request.owner.step;
-  note.label = request.owner.label;
-  note.verdict = static_cast<uint16_t>(verdict);
-  note.alignment_log2 = std::countr_zero(request.spec.alignment);
-  log.Add(note);
+  TraceLog& log = state_.logs().failures;
+  if (!log.has_listeners()) return;
+  TraceEntry entry = TraceEntry::Now(TraceEntry::Kind::kFailure, request.bytes, action_count);
+  entry.step = request.owner.step;
+  entry.label = request.owner.label;
+  entry.verdict = static_cast<uint16_t>(verdict);
+  entry.alignment_log2 = std::countr_zero(request.spec.alignment);
+  log.Add(entry);
   tracer_->SaveAfterFailure();
 }
 

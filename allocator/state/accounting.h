@@ -59,7 +59,7 @@ class Accounting {
     if (ABSL_PREDICT_FALSE(allocation.size > largest_alloc_size_)) largest_alloc_size_ = allocation.size;
     const uint64_t action = ++action_count_;
     block.SetOwner(allocation.owner.label, allocation.owner.step, allocation.size - allocation.requested_bytes);
-    block.SetNumbers(++allocations_, action);
+    block.SetIdAndAction(++allocations_, action);
     const uint64_t address = block.chunk().address;
     history_.Record(action, in_use);
     if (ABSL_PREDICT_FALSE(may_be_tracing && action_log_ != nullptr)) {

@@ -79,7 +79,7 @@ AddressRange PageBitmap::Within(AddressRange range) const {
   if (page_bytes_ == 0) return range;
   const uint64_t page = PageBytesAt(range.address);
   const uint64_t start = AlignUp(range.address, page);
-  return {start, Excess(AlignDown(range.end(), page), start)};
+  return {start, SaturatingSub(AlignDown(range.end(), page), start)};
 }
 
 void PageBitmap::AddReservation(AddressRange range, Zone zone, uint64_t page_bytes) {

@@ -27,9 +27,9 @@ namespace bfc {
 
 // What a running trace collects besides allocations and frees. These need no lock.
 struct TraceLogs {
-  NoteLog failures;
-  NoteLog work;         // Growing, waiting and other slow steps.
-  NoteLog retirements;  // Pending frees that have become free for everyone.
+  TraceLog failures;
+  TraceLog work;         // Growing, waiting and other slow steps.
+  TraceLog retirements;  // Pending frees that have become free for everyone.
 };
 
 class PoolState {
@@ -90,7 +90,8 @@ class PoolState {
 
   // Tells a running trace that the pending frees in this range are over.
   void LogRetirement(uint64_t address, uint64_t bytes) {
-    if (logs_.retirements.is_on()) logs_.retirements.Add(Note::Now(Note::Kind::kRetired, bytes, address));
+    if (logs_.retirements.has_listeners())
+      logs_.retirements.Add(TraceEntry::Now(TraceEntry::Kind::kRetired, bytes, address));
   }
 
   // Every action from here on is also put in `log`, until this is called with null.

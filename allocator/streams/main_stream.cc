@@ -9,7 +9,7 @@ namespace {
 constexpr uint64_t kRunToBecomeMain = 64;
 // The work that one request does towards a change of main stream.
 constexpr uint64_t kSeparationsPerRequest = 4;
-constexpr uint64_t kRejoinsPerRequest = 16;
+constexpr uint64_t kMergesPerRequest = 16;
 // A few microseconds' worth.
 constexpr uint64_t kHolesPerSlice = 64;
 
@@ -57,7 +57,7 @@ void MainStream::StopMerging() {
 void MainStream::ResumeMerging() {
   if (stream_ == nullptr || stream_->forgotten()) return;
   state_.heap().SetMerging(true);
-  SetFullyMerged(state_.heap().RejoinSome(kRejoinsPerRequest));
+  SetFullyMerged(state_.heap().MergeSome(kMergesPerRequest));
 }
 
 void MainStream::SetFullyMerged(bool is_fully_merged) {
@@ -88,7 +88,7 @@ bool MainStream::SeparateAll() {
 void MainStream::RetireIfFinished(bool stay_main) {
   const Heap& heap = state_.heap();
   if (stream_ == nullptr || heap.is_merging() || stream_->completed() < heap.merged().latest()) return;
-  if (state_.logs().retirements.is_on() && heap.merged().bytes() != 0) {
+  if (state_.logs().retirements.has_listeners() && heap.merged().bytes() != 0) {
     // Retiring takes constant time. Only a running trace pays for this walk, to learn which ranges it covers.
     const Chunks chunks = heap.chunks();
     for (ChunkRef ref = kRefStride; uint64_t{ref} * 8 < heap.record_bytes(); ref += kRefStride) {

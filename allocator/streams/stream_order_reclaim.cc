@@ -65,7 +65,7 @@ absl::Status StreamOrder::Poll(Scope scope) {
   {
     SpinLockHolder hold(state_.lock());
     if (table_.streams().empty()) return absl::OkStatus();
-    lists = state_.heap().TakeTurns(MostLists(scope));
+    lists = state_.heap().NextListsToPoll(MostLists(scope));
     waits = StreamsToPoll(lists, scope);
   }
 
@@ -97,7 +97,7 @@ absl::Status StreamOrder::Poll(Scope scope) {
 
 std::vector<FreeListId> StreamOrder::AwaitableLists(Scope scope) {
   if (!can_wait_) return {};
-  std::vector<FreeListId> lists = state_.heap().TakeTurns(MostLists(scope));
+  std::vector<FreeListId> lists = state_.heap().NextListsToPoll(MostLists(scope));
   std::erase_if(lists, [this](FreeListId list) ABSL_NO_THREAD_SAFETY_ANALYSIS { return table_.WaitsForGraph(list); });
   // The main list may be empty itself and still have frees, inside the common holes.
   const MergedFrees& merged = state_.heap().merged();
@@ -182,7 +182,7 @@ absl::StatusOr<bool> StreamOrder::BlockOn(const Waits& waits) {
       tracked->awaited_fences = tracked->fences.size();
     }
   }
-  WorkSpan span(state_.logs().work, Note::Kind::kWaitForStreams, 0);
+  WorkSpan span(state_.logs().work, TraceEntry::Kind::kWaitForStreams, 0);
   if (fences.empty()) span.Cancel();
   if (std::ranges::find(fences, 0) != fences.end()) {
     BFC_RETURN_IF_ERROR(fences_.timeline()->BlockOnAll());

@@ -41,7 +41,7 @@ void MemoryEventWriter::Add(const MemoryEvent& event) {
                       {"allocator_name", std::string_view(allocator_name_)},
                       {"bytes_reserved", Signed(0)},
                       {"bytes_allocated", Signed(bytes_in_use_)},
-                      {"bytes_available", Signed(Excess(limit_.value_or(0), bytes_in_use_))},
+                      {"bytes_available", Signed(SaturatingSub(limit_.value_or(0), bytes_in_use_))},
                       {"peak_bytes_in_use", Signed(peak_bytes_in_use_)},
                       {"requested_bytes", Signed(event.requested_size)},
                       {"allocation_bytes", Signed(event.size)},

@@ -47,8 +47,8 @@ class RecordingWriter {
       space_.AddWarning(absl::StrCat("Failures were lost: the first ", trace_.failures_lost,
                                      " came before the events that are kept."));
     }
-    if (trace_.notes_lost != 0) {
-      space_.AddWarning(absl::StrCat("The first ", trace_.notes_lost,
+    if (trace_.entries_lost != 0) {
+      space_.AddWarning(absl::StrCat("The first ", trace_.entries_lost,
                                      " notes of scopes, slow work or finished frees were overwritten."));
     }
     return std::move(space_).Finish();
@@ -66,9 +66,9 @@ class RecordingWriter {
 
   // Converts a reading of the tick counter to a time since the trace began, clamped to the trace's span.
   int64_t Picoseconds(uint64_t ticks) const {
-    const uint64_t length = std::max<uint64_t>(1, Excess(trace_.end_ticks, trace_.start_ticks));
+    const uint64_t length = std::max<uint64_t>(1, SaturatingSub(trace_.end_ticks, trace_.start_ticks));
     const auto share =
-        static_cast<double>(std::min(Excess(ticks, trace_.start_ticks), length)) / static_cast<double>(length);
+        static_cast<double>(std::min(SaturatingSub(ticks, trace_.start_ticks), length)) / static_cast<double>(length);
     return static_cast<int64_t>(share * 1000 * static_cast<double>(trace_.length_ns));
   }
 
@@ -86,9 +86,9 @@ class RecordingWriter {
     const auto cost = [&](std::string_view op) {
       return MemoryEventWriter::BytesAtMost(trace_.end.allocator_name, op) + kSpanBytes;
     };
-    // A quarter is left for the notes, the names and the stacks.
+    // A quarter is left for the entries, the names and the stacks.
     uint64_t room = most_bytes / 4 * 3;
-    for (const MapChunk& chunk : trace_.end.chunks) room = Excess(room, cost(trace_.end.owners[chunk.owner]));
+    for (const MapChunk& chunk : trace_.end.chunks) room = SaturatingSub(room, cost(trace_.end.owners[chunk.owner]));
     size_t first = trace_.actions.size();
     for (; first > 0; --first) {
       const Action& action = trace_.actions[first - 1];
@@ -153,15 +153,15 @@ class RecordingWriter {
     }
 
     std::stable_sort(trace_.failures.begin(), trace_.failures.end(),
-                     [](const Note& a, const Note& b) { return a.place < b.place; });
+                     [](const TraceEntry& a, const TraceEntry& b) { return a.subject < b.subject; });
     uint64_t count = trace_.end.action_count - trace_.actions.size();
     // Drop failures from before the first action that is kept, since they would be shown against the wrong live blocks.
     trace_.failures_lost +=
-        std::erase_if(trace_.failures, [count](const Note& failure) { return failure.place < count; });
+        std::erase_if(trace_.failures, [count](const TraceEntry& failure) { return failure.subject < count; });
     auto failure = trace_.failures.begin();
     // Writes the failures that came after exactly `count` actions, no later than `latest_ps`.
     const auto add_failures = [&](int64_t latest_ps) {
-      for (; failure != trace_.failures.end() && failure->place == count; ++failure) {
+      for (; failure != trace_.failures.end() && failure->subject == count; ++failure) {
         writer.Add({.kind = Kind::kFailure,
                     .offset_ps = std::min(Picoseconds(failure->start), latest_ps),
                     .size = AlignUp(failure->bytes, kMinAlignment),
@@ -203,14 +203,14 @@ class RecordingWriter {
   void WriteScopes() {
     std::vector<Span> spans;
     std::unordered_map<uint32_t, std::vector<size_t>> open;
-    for (const Note& note : trace_.scopes) {
-      std::vector<size_t>& stack = open[note.thread];
-      const int64_t now = Picoseconds(note.start);
-      if (note.kind == Note::Kind::kScopeBegin) {
+    for (const TraceEntry& entry : trace_.scopes) {
+      std::vector<size_t>& stack = open[entry.thread];
+      const int64_t now = Picoseconds(entry.start);
+      if (entry.kind == TraceEntry::Kind::kScopeBegin) {
         stack.push_back(spans.size());
-        spans.push_back({now, Picoseconds(trace_.end_ticks), ThreadLine(note.thread), namer_.Name(note.label)});
+        spans.push_back({now, Picoseconds(trace_.end_ticks), ThreadLine(entry.thread), namer_.Name(entry.label)});
       } else if (stack.empty()) {
-        spans.push_back({0, now, ThreadLine(note.thread), namer_.Name(note.label)});
+        spans.push_back({0, now, ThreadLine(entry.thread), namer_.Name(entry.label)});
       } else {
         spans[stack.back()].end = now;
         stack.pop_back();
@@ -224,9 +224,9 @@ class RecordingWriter {
     constexpr std::array kNames = {"Grow", "Remap", "Trim", "WaitForStreams", "WaitForRoom", "ReportFailure"};
     std::vector<Span> spans;
     spans.reserve(trace_.work.size());
-    for (const Note& note : trace_.work) {
-      spans.push_back({Picoseconds(note.start), Picoseconds(note.end), ThreadLine(note.thread, true),
-                       kNames.at(static_cast<size_t>(note.kind)), note.bytes});
+    for (const TraceEntry& entry : trace_.work) {
+      spans.push_back({Picoseconds(entry.start), Picoseconds(entry.end), ThreadLine(entry.thread, true),
+                       kNames.at(static_cast<size_t>(entry.kind)), entry.bytes});
     }
     WriteSpans(space_.Plane(kHostPlane), std::move(spans));
   }
@@ -258,7 +258,7 @@ class RecordingWriter {
     auto retired = trace_.retirements.begin();
     const auto retire_until = [&](uint64_t ticks) {
       for (; retired != trace_.retirements.end() && retired->start <= ticks; ++retired) {
-        finish(retired->place, retired->bytes, retired->start, "Free (finished)");
+        finish(retired->subject, retired->bytes, retired->start, "Free (finished)");
       }
     };
     for (const Action& action : trace_.actions) {

@@ -30,12 +30,12 @@ struct Recording {
   std::vector<Action> actions;        // Consecutive, oldest first.
   uint64_t earlier_actions_lost = 0;  // How many came before those, and were overwritten.
 
-  std::vector<Note> failures;     // Requests that failed.
-  std::vector<Note> work;         // Slow operations, such as growing the pool or waiting for streams.
-  std::vector<Note> retirements;  // The moments at which pending frees were found to be finished.
-  std::vector<Note> scopes;       // The starts and ends of label scopes.
+  std::vector<TraceEntry> failures;     // Requests that failed.
+  std::vector<TraceEntry> work;         // Slow operations, such as growing the pool or waiting for streams.
+  std::vector<TraceEntry> retirements;  // The moments at which pending frees were found to be finished.
+  std::vector<TraceEntry> scopes;       // The starts and ends of label scopes.
   uint64_t failures_lost = 0;
-  uint64_t notes_lost = 0;  // How many of `work`, `retirements` and `scopes` were overwritten.
+  uint64_t entries_lost = 0;  // How many of `work`, `retirements` and `scopes` were overwritten.
   std::vector<DeviceProperty> device;
 };
 

@@ -15,11 +15,11 @@
 
 namespace bfc {
 
-absl::StatusOr<std::string> PrepareTracePath(const std::string& place, const std::string& allocator_name) {
-  if (place.empty()) return absl::InvalidArgumentError("the trace's path is empty");
+absl::StatusOr<std::string> PrepareTracePath(const std::string& destination, const std::string& allocator_name) {
+  if (destination.empty()) return absl::InvalidArgumentError("the trace's path is empty");
   std::error_code error;
-  std::filesystem::path path = std::filesystem::absolute(place, error);
-  if (!error && !place.ends_with(".pb")) {
+  std::filesystem::path path = std::filesystem::absolute(destination, error);
+  if (!error && !destination.ends_with(".pb")) {
     static std::atomic<int> serial = 0;
     path = path / "plugins/profile" / absl::FormatTime("%Y_%m_%d_%H_%M_%S", absl::Now(), absl::LocalTimeZone());
     std::filesystem::create_directories(path, error);
@@ -29,7 +29,7 @@ absl::StatusOr<std::string> PrepareTracePath(const std::string& place, const std
   int code = error.value();
   if (code == 0 && access((path.parent_path() / ".").c_str(), W_OK) != 0) code = errno;
   if (code == 0 && std::filesystem::is_directory(path, error)) code = EISDIR;
-  if (code != 0) return absl::ErrnoToStatus(code, "cannot write a trace to " + Quoted(place, PATH_MAX));
+  if (code != 0) return absl::ErrnoToStatus(code, "cannot write a trace to " + Quoted(destination, PATH_MAX));
   return path.string();
 }
 

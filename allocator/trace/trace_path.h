@@ -10,10 +10,10 @@
 
 namespace bfc {
 
-// Turns the user's `place` into an absolute path, and checks that it can be written, so that a mistake shows before the
-// program has done its work. A `place` that ends in ".pb" is the file itself. Any other is an XProf log folder: this
-// creates a run's folder inside it, and picks a file name that no other process or allocator uses.
-absl::StatusOr<std::string> PrepareTracePath(const std::string& place, const std::string& allocator_name);
+// Turns the user's `destination` into an absolute path, and checks that it can be written, so that a mistake shows
+// before the program has done its work. A `destination` that ends in ".pb" is the file itself. Any other is an XProf
+// log folder: this creates a run's folder inside it, and picks a file name that no other process or allocator uses.
+absl::StatusOr<std::string> PrepareTracePath(const std::string& destination, const std::string& allocator_name);
 
 // Inserts the job's rank, if there is one, and `number`, if it is over 1: "t.xplane.pb" becomes "t.rank3.2.xplane.pb".
 // `path` must end in ".pb".

@@ -297,16 +297,16 @@ TEST(PendingListsTest, TakeTurnsGoesRoundAndDropsEmptyLists) {
   PendingLists lists;
   lists.Open(4);
   for (const FreeListId list : {4, 2, 3, 1}) lists.Add(list, kUnit, 1);
-  EXPECT_EQ(lists.TakeTurns(3), (Lists{2, 3, 4}));
-  EXPECT_EQ(lists.TakeTurns(2), (Lists{1, 4}));
+  EXPECT_EQ(lists.NextListsToPoll(3), (Lists{2, 3, 4}));
+  EXPECT_EQ(lists.NextListsToPoll(2), (Lists{1, 4}));
   lists[2].bytes = 0;
-  EXPECT_EQ(lists.TakeTurns(1), (Lists{3}));
-  EXPECT_EQ(lists.TakeTurns(100), (Lists{1, 3, 4}));
+  EXPECT_EQ(lists.NextListsToPoll(1), (Lists{3}));
+  EXPECT_EQ(lists.NextListsToPoll(100), (Lists{1, 3, 4}));
   lists[1].bytes = lists[3].bytes = lists[4].bytes = 0;
-  EXPECT_EQ(lists.TakeTurns(1), Lists());
+  EXPECT_EQ(lists.NextListsToPoll(1), Lists());
   EXPECT_FALSE(lists.may_hold_any());
   lists.Add(2, kUnit, 2);
-  EXPECT_EQ(lists.TakeTurns(100), (Lists{2}));
+  EXPECT_EQ(lists.NextListsToPoll(100), (Lists{2}));
 }
 
 #ifndef NDEBUG

@@ -322,9 +322,9 @@ TEST_P(Merging, SeparateAndRejoinKeepTimestamps) {
   ASSERT_TRUE(heap_.Separate(heap_.RefAt(1)));
   EXPECT_EQ(heap_.Layout(), "1@4/L1 2 3@3/L1 4 5@3/L1 5");
   heap_.SetMerging(true);
-  EXPECT_FALSE(heap_.RejoinSome(1));
+  EXPECT_FALSE(heap_.MergeSome(1));
   EXPECT_EQ(heap_.Layout(), "1@4/L1 2 3@3/L1 [4 5@3 5]");
-  EXPECT_TRUE(heap_.RejoinSome(2));
+  EXPECT_TRUE(heap_.MergeSome(2));
   EXPECT_EQ(heap_.Layout(), "[1@4 2 3@3 4 5@3 5]");
 }
 
@@ -354,7 +354,7 @@ TEST(MainList, RejoinedHolesAreRetiredEvenIfNoActionHasComeBetween) {
   TestHeap heap(3);
   heap.FreeAt(heap.Allocate(1), 1, 5);
   heap.StartMerging(5);
-  ASSERT_TRUE(heap.RejoinSome(1));
+  ASSERT_TRUE(heap.MergeSome(1));
   EXPECT_EQ(heap.Layout(), "[1@5 2]");
   heap.SetMainList(2, 5);
   EXPECT_EQ(heap.Layout(), "3");
@@ -382,7 +382,7 @@ TEST(Validate, CountsBlocksAndRegions) {
   Heap::Totals totals = {.live_bytes = 1};
   ASSERT_TRUE(heap.Validate(totals).ok());
   EXPECT_EQ(totals.live_bytes, 4 * kUnit);
-  EXPECT_EQ(totals.live_chunks, 2);
+  EXPECT_EQ(totals.live_blocks, 2);
   EXPECT_EQ(totals.region_bytes, 10 * kUnit);
 }
 

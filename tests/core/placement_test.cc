@@ -23,10 +23,10 @@ std::string InRun(const Heap& heap, BlockSpec spec, const std::vector<FreeListId
   return Describe(BestRun(heap, {includes, lists}, kLargeZone, spec, common, thorough));
 }
 
-// FromGap for a request that may use list 1.
+// PlaceInGap for a request that may use list 1.
 Place Gap(const Heap& heap, BlockSpec spec) {
   const auto includes = [](FreeListId list) { return list == 1; };
-  return FromGap(heap, {includes, {1}}, spec);
+  return PlaceInGap(heap, {includes, {1}}, spec);
 }
 
 constexpr BlockSpec Upper(uint64_t units, uint64_t alignment_units = 1) { return Spec(units, alignment_units, true); }
@@ -71,7 +71,7 @@ TEST(BestHoleTest, SkipsAheadAfterManyMisalignedHolesWhereAnyHoleDoesNot) {
     heap.FreeAt(aligned);
     EXPECT_EQ(UnitOf(BestHole(heap, kCommonList, kLargeZone, Spec(1, 2)).address),
               misaligned < kMostMisalignedHoles ? aligned : aligned + 2);
-    EXPECT_EQ(UnitOf(AnyHole(heap, kCommonList, kLargeZone, Spec(1, 2), [] {}).address), aligned);
+    EXPECT_EQ(UnitOf(BestHoleExhaustive(heap, kCommonList, kLargeZone, Spec(1, 2), [] {}).address), aligned);
   }
 }
 

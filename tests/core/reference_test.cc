@@ -184,9 +184,9 @@ TEST_P(Reference, TheMainStreamSeesOneHeapAndOthersNeverGetItsPendingBytes) {
       ASSERT_TRUE(heap_.SeparateSome(4));
     } else if (choice < 99) {
       heap_.SetMerging(true);
-      heap_.RejoinSome(8);
+      heap_.MergeSome(8);
     } else {
-      ASSERT_TRUE(heap_.RejoinSome(kUnits));
+      ASSERT_TRUE(heap_.MergeSome(kUnits));
       heap_.SetMainList(1, now_);
       for (const Range hole : Holes(1)) Set(hole, {});
     }

@@ -37,7 +37,7 @@ class Scan : public testing::Test {
 TEST_F(Scan, AFailingAlignedSearchYields) {
   const BlockSpec spec = {.size = 512, .alignment = 1024};
   EXPECT_FALSE(BestHole(heap_, kCommonList, kLargeZone, spec));
-  EXPECT_FALSE(AnyHole(heap_, kCommonList, kLargeZone, spec, [this] { ++yields_; }));
+  EXPECT_FALSE(BestHoleExhaustive(heap_, kCommonList, kLargeZone, spec, [this] { ++yields_; }));
   EXPECT_GE(yields_, kHoles / 200);
 }
 

@@ -59,7 +59,7 @@ class TestHeap : public Heap {
   }
   static uint64_t Own(NewBlock block) {
     block.SetOwner(/*label=*/0, /*step=*/0, /*padding=*/0);
-    block.SetNumbers(/*allocation_id=*/1, /*action=*/1);
+    block.SetIdAndAction(/*allocation_id=*/1, /*action=*/1);
     return UnitOf(block.chunk().address);
   }
   uint64_t Allocate(uint64_t units) {

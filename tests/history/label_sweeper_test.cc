@@ -52,7 +52,7 @@ TEST_F(Sweeps, ASourceKeepsALabelAndAReaderKeepsItLonger) {
   Sweep();
   EXPECT_EQ(LabelName(id), "stored");
   {
-    const LabelReader reader;
+    const LabelReadGuard reader;
     source.reset();
     Sweep();
     EXPECT_EQ(LabelName(id), "stored");

@@ -57,7 +57,8 @@ absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::str
   FillUsage(record, input.document.format, side);
   // A replay's free blocks are not those of the program that was recorded.
   if (side.replayed) side.knows_free = side.knows_largest_free = false;
-  if (const uint64_t missing = Excess(side.usage.bytes_in_use, SumUsage(record.map).bytes_in_use); missing != 0) {
+  if (const uint64_t missing = SaturatingSub(side.usage.bytes_in_use, SumUsage(record.map).bytes_in_use);
+      missing != 0) {
     side.caveats.push_back(
         absl::StrCat("Chunks are missing: ", FormatBytes(missing), " in use is under no owner or size."));
   }

@@ -135,7 +135,7 @@ absl::StatusOr<Outcome> Run(const Record& record, const ReplayArguments& argumen
   }
   BFC_ASSIGN_OR_RETURN(outcome.no_move_limit, FindNoMoveLimit(trace, plan, outcome));
   AddLimitCaveats(record, plan, outcome);
-  outcome.events_done = Excess(outcome.result.events_done, trace.initial_events);
+  outcome.events_done = SaturatingSub(outcome.result.events_done, trace.initial_events);
   outcome.failed_before_start = outcome.result.events_done < trace.initial_events;
   const bool unlimited = IsUnlimited(plan.options);
   if (!unlimited || outcome.result.failure) outcome.limit = outcome.result.stats.bytes_limit;

@@ -48,7 +48,7 @@ Blocks CheapestWindow(const MemoryMap& map, const std::vector<ChunkSpan>& region
     for (size_t first = region.first; first < region.last; ++first) {
       const MapChunk& chunk = map.chunks[first];
       const uint64_t skip = (alignment - chunk.address % alignment) % alignment;
-      if (Excess(region_end - chunk.address, skip) < bytes) break;
+      if (SaturatingSub(region_end - chunk.address, skip) < bytes) break;
       for (; last < region.last && map.chunks[last].address < chunk.address + skip + bytes; ++last) {
         cost += LiveBytes(map.chunks[last]);
         held += IsFreedButHeld(map.chunks[last]);
@@ -127,7 +127,7 @@ std::optional<uint64_t> Capacity(const MemoryMap& map, uint64_t growth) {
   uint64_t capacity = 0;
   for (const MapChunk& chunk : map.chunks) capacity += chunk.size;
   // The device refused `growth` bytes, so if it reports that much free, the figure is wrong and is ignored.
-  const uint64_t device_free = map.device ? Excess(map.device->free_bytes, map.headroom_bytes) : 0;
+  const uint64_t device_free = map.device ? SaturatingSub(map.device->free_bytes, map.headroom_bytes) : 0;
   if (device_free < growth) capacity += device_free;
   return std::min(capacity, map.limit_bytes.value_or(capacity));
 }
@@ -136,7 +136,7 @@ std::optional<uint64_t> Capacity(const MemoryMap& map, uint64_t growth) {
 Blocks CheapestRelease(const MemoryMap& map, const Releasable& releasable, uint64_t growth) {
   const std::optional<uint64_t> capacity = Capacity(map, growth);
   if (!capacity || growth > *capacity) return std::nullopt;
-  const Blocks chosen = CheapestCover(releasable.items, Excess(releasable.total_bytes, *capacity - growth));
+  const Blocks chosen = CheapestCover(releasable.items, SaturatingSub(releasable.total_bytes, *capacity - growth));
   if (!chosen) return std::nullopt;
   std::vector<size_t> blocks;
   for (const size_t item : *chosen) AppendLive(map, releasable.spans[item], blocks);

@@ -140,7 +140,7 @@ class SnapshotWriter {
       WriteCommonFields("oom", std::min<uint64_t>(failure.bytes, INT64_MAX), trace_.streams[failure.stream],
                         failure.time_ns, failure.owner);
       // The viewer needs this key even when the value is not known.
-      pickle_.Literal("device_free").Number(std::min(Excess(limit.value_or(0), pool_.bytes()), kMaxMemoryBytes));
+      pickle_.Literal("device_free").Number(std::min(SaturatingSub(limit.value_or(0), pool_.bytes()), kMaxMemoryBytes));
       if (!limit) pickle_.Literal("device_free_unknown").Bool(true);
       if (failure.step != 0) pickle_.Literal("step").Number(failure.step);
     });

@@ -198,7 +198,7 @@ bool AdviseOnTorchRules(const Explanation& explanation, std::vector<std::string>
         "delete the graph, or let graphs share a pool (the pool argument of torch.cuda.graph).");
     return true;
   }
-  const uint64_t room = Excess(*explanation.header.limit_bytes, explanation.usage.bytes_in_use);
+  const uint64_t room = SaturatingSub(*explanation.header.limit_bytes, explanation.usage.bytes_in_use);
   if (room >= TorchSegmentBytes(request)) return false;
   advice.push_back(absl::StrCat("Leave room on the device for a segment of ", FormatBytes(TorchSegmentBytes(request)),
                                 ": stop its other users, or use ", kPyTorch.use_less, "."));
@@ -282,7 +282,7 @@ void AdviseOnFailure(const Explanation& explanation, std::vector<std::string>& a
                                     " free. Lower it if other libraries need less."));
     }
     advice.push_back(absl::StrCat("If nothing else can give way, use less memory: ", remedies.use_less, "."));
-  } else if (explanation.framework == Framework::kBfc && WaitsExplainFailure(explanation.header, usage)) {
+  } else if (explanation.framework == Framework::kBfc && PendingFreesExplainFailure(explanation.header, usage)) {
     if (usage.pending_bytes != 0) {
       advice.emplace_back(explanation.header.failure->during_capture
                               ? "Call Trim before a capture begins, so that no free is pending."

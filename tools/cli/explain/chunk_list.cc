@@ -23,7 +23,7 @@ uint64_t ChunkList::bytes() const {
 
 std::optional<uint64_t> AgeOf(uint64_t action_count, const MapHeader& header) {
   if (action_count == 0) return std::nullopt;
-  return Excess(header.action_count, action_count);
+  return SaturatingSub(header.action_count, action_count);
 }
 
 ChunkList PickChunks(const MemoryMap& map, const std::vector<size_t>& indexes) {

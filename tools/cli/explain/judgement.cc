@@ -35,7 +35,7 @@ uint64_t PagedLimit(const MemoryMap& map, bool streams_finished) {
     if (chunk.size == 0) continue;
     const uint64_t page = paged ? map.PageBytesAt(chunk.address) : unit;
     const uint64_t end = ((chunk.end() - 1) / page + 1) * (page / unit);
-    units += Excess(end, std::max(counted_until, AlignDown(chunk.address, page) / unit));
+    units += SaturatingSub(end, std::max(counted_until, AlignDown(chunk.address, page) / unit));
     counted_until = std::max(counted_until, end);
   }
   return std::min(units, UINT64_MAX / unit) * unit;
@@ -53,7 +53,7 @@ bool HoleFits(const MemoryMap& map, const Explanation& out) {
 }
 
 bool LimitAllowsGrowth(const MemoryMap& map, const Usage& usage) {
-  return Excess(*map.limit_bytes, usage.pool_bytes()) >= map.failure->rounded_bytes;
+  return SaturatingSub(*map.limit_bytes, usage.pool_bytes()) >= map.failure->rounded_bytes;
 }
 
 void NoteMissingLimit(const MemoryMap& map, Explanation& out) {
@@ -104,7 +104,7 @@ bool WouldFitAfterStreams(const MemoryMap& map, Explanation& out) {
 // In those cases, name the rule of PyTorch's allocator that is responsible.
 void DescribeTorchRules(const MemoryMap& map, Explanation& out) {
   const uint64_t request = map.failure->rounded_bytes;
-  const uint64_t room = Excess(*map.limit_bytes, out.usage.pool_bytes());
+  const uint64_t room = SaturatingSub(*map.limit_bytes, out.usage.pool_bytes());
   if (TorchHasUnusableFreeBlock(out, request)) {
     out.causes.front() =
         absl::StrCat("A block of ", FormatBytes(out.usage.largest_free_bytes),
@@ -157,7 +157,7 @@ bool ResolveOpenQuestion(Record& record, OpenQuestion question, Explanation& out
   }
   // An allocator asks the device for more whenever its limit allows. So if the limit did allow, the device refused.
   const uint64_t request = map.failure->rounded_bytes;
-  map.failure->backing_refused = Excess(*map.limit_bytes, out.usage.pool_bytes()) >=
+  map.failure->backing_refused = SaturatingSub(*map.limit_bytes, out.usage.pool_bytes()) >=
                                  (out.framework == Framework::kPyTorch ? TorchSegmentBytes(request) : request);
   return true;
 }
@@ -205,7 +205,7 @@ void JudgeRecord(Record& record, OpenQuestion question, Explanation& out) {
   } else if (out.verdict == Verdict::kDeviceRefused && !out.knows_free) {
     out.causes = {absl::StrCat("The limit of ", FormatBytes(*map.limit_bytes), " has room, but the device refused.")};
   } else {
-    out.causes = ExplainVerdict(map, out.usage, FindPagePins(map));
+    out.causes = ExplainVerdict(map, out.usage, FindSparsePageOwners(map));
     if (out.verdict == Verdict::kFragmented && out.framework == Framework::kPyTorch && !out.replayed) {
       DescribeTorchRules(map, out);
     }

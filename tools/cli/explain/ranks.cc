@@ -60,7 +60,7 @@ std::string DescribeGap(const Explanation& outlier, const Explanation& median) {
   std::string_view name;
   uint64_t most = 0;
   for (const OwnerUsage& owner : (more ? outlier : median).owners) {
-    if (const uint64_t gap = Excess(owner.bytes, smaller[owner.name]); gap > most) {
+    if (const uint64_t gap = SaturatingSub(owner.bytes, smaller[owner.name]); gap > most) {
       most = gap;
       name = owner.name;
     }

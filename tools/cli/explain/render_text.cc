@@ -233,7 +233,7 @@ std::optional<uint64_t> BytesOutsidePool(const Explanation& explanation) {
   const std::optional<DeviceTotals>& device = explanation.header.device;
   if (!device || !explanation.knows_free) return std::nullopt;
   // Host and managed memory count as used only once they are touched, so for those backings the subtraction is wrong.
-  const uint64_t used = Excess(device->total_bytes, device->free_bytes);
+  const uint64_t used = SaturatingSub(device->total_bytes, device->free_bytes);
   const std::string& backing = explanation.header.backing;
   if (used < explanation.usage.pool_bytes() || backing == "host" || backing == "managed") return std::nullopt;
   return used - explanation.usage.pool_bytes();

@@ -43,7 +43,7 @@ absl::Status MapPeakUnder(ReplayPlan plan, Record& record) {
   }
   AdoptMap(std::move(result.map), plan.options, record);
   record.caveats.push_back(absl::StrCat("The map is from a replay by bfc, at the peak, after ",
-                                        FormatCount(Excess(result.events_done, record.trace->initial_events)),
+                                        FormatCount(SaturatingSub(result.events_done, record.trace->initial_events)),
                                         " events."));
   return absl::OkStatus();
 }
@@ -116,7 +116,7 @@ absl::StatusOr<uint64_t> MapReplay(const ReplayPlan& plan, Record& record) {
       AdoptMap(std::move(result.map), plan.options, record);
       record.caveats.push_back(absl::StrCat("The map is from a replay by bfc with growth=", record.map.growth,
                                             ", which failed at event ",
-                                            FormatCount(Excess(result.events_done, trace.initial_events)), "."));
+                                            FormatCount(SaturatingSub(result.events_done, trace.initial_events)), "."));
       if (plan.extra_request && !result.failure->is_extra_request) {
         record.caveats.emplace_back("The history fails before its end, so --request was not reached.");
       }

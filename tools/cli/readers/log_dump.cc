@@ -26,13 +26,14 @@ LoggedSize Plus(LoggedSize a, LoggedSize b) {
 }
 
 void AddBin(const LogMessage& bin, LogDump::Bins& bins) {
-  const uint64_t chunks_free = Excess(bin.chunks, bin.chunks_in_use);
+  const uint64_t chunks_free = SaturatingSub(bin.chunks, bin.chunks_in_use);
   ++bins.lines;
   bins.chunks_in_use = CappedSum(bins.chunks_in_use, bin.chunks_in_use);
   bins.chunks_free = CappedSum(bins.chunks_free, chunks_free);
   bins.in_use = Plus(bins.in_use, bin.in_use);
   if (chunks_free == 0) return;
-  bins.free = Plus(bins.free, {Excess(bin.size.value, bin.in_use.value), bin.size.tolerance + bin.in_use.tolerance});
+  bins.free =
+      Plus(bins.free, {SaturatingSub(bin.size.value, bin.in_use.value), bin.size.tolerance + bin.in_use.tolerance});
 }
 
 // The totals as the dump states them, each from its most exact line.
@@ -121,12 +122,12 @@ void SetStatedUsage(const LogDump& dump, const Totals& totals, const Usage& list
     usage.chunks_free = dump.bins.chunks_free;
   }
   if (totals.pool) {
-    usage.free_bytes = std::max(Excess(totals.pool->value, usage.bytes_in_use), listed.free_bytes);
+    usage.free_bytes = std::max(SaturatingSub(totals.pool->value, usage.bytes_in_use), listed.free_bytes);
     record.states_free_bytes = true;
     // Either every free chunk survived the cut, or too little is unaccounted for to make a larger one.
     record.states_largest_free =
         (totals.all_bins && listed.chunks_free == dump.bins.chunks_free) ||
-        Excess(totals.pool->high(), totals.in_use->low() + listed.free_bytes) <= listed.largest_free_bytes;
+        SaturatingSub(totals.pool->high(), totals.in_use->low() + listed.free_bytes) <= listed.largest_free_bytes;
     if (dump.largest_free && dump.largest_free->value != 0) {
       usage.largest_free_bytes = std::min(dump.largest_free->value, usage.free_bytes);
       record.states_largest_free = true;
@@ -173,7 +174,7 @@ Verdict VerdictAtExtreme(const LogDump& dump, LoggedSize in_use, LoggedSize pool
   header.limit_bytes = worst ? dump.limit->low() : dump.limit->high();
   const uint64_t request = RoundRequest(worst ? dump.request->high() : dump.request->low());
   header.failure = FailedRequest{.rounded_bytes = request};
-  header.failure->backing_refused = Excess(*header.limit_bytes, worst ? pool.high() : pool.low()) >= request;
+  header.failure->backing_refused = SaturatingSub(*header.limit_bytes, worst ? pool.high() : pool.low()) >= request;
   return Judge(header, {.bytes_in_use = worst ? in_use.high() : in_use.low()});
 }
 
@@ -195,7 +196,7 @@ void SetLimitAndCause(const LogDump& dump, const Totals& totals, const Usage& li
   const LoggedSize pool = totals.pool.value_or(
       LoggedSize{std::max({listed.pool_bytes(), totals.region_bytes, dump.max_in_use.value, in_use.value})});
   // The allocator asks the device for more whenever its limit allows, so room under the limit means a refusal.
-  failure.backing_refused = Excess(limit, pool.value) >= failure.rounded_bytes;
+  failure.backing_refused = SaturatingSub(limit, pool.value) >= failure.rounded_bytes;
   if (failure.backing_refused && !totals.pool && dump.refusal.empty()) {
     failure.backing_refused = false;
     record.pool_size_missing = true;

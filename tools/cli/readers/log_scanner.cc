@@ -299,7 +299,7 @@ bool LogScanner::Parse(std::string_view opening, LogMessage& message) {
 }
 
 void LogScanner::FindWriter(LogMessage& message) {
-  const size_t start = std::max<size_t>(last_offset_, Excess(message.offset, kPrefixBytes));
+  const size_t start = std::max<size_t>(last_offset_, SaturatingSub(message.offset, kPrefixBytes));
   message.prefix = text_.substr(start, message.offset - start);
   const size_t line_end = message.prefix.rfind('\n');
   const bool same_line = line_end == std::string_view::npos && start == last_offset_ && start != 0;

@@ -22,7 +22,7 @@ struct LoggedSize {
   uint64_t value = 0;
   uint64_t tolerance = 0;  // How far the true size may be from `value`.
 
-  uint64_t low() const { return Excess(value, tolerance); }
+  uint64_t low() const { return SaturatingSub(value, tolerance); }
   uint64_t high() const { return value + tolerance; }
   bool CouldBe(uint64_t size) const { return low() <= size && size <= high(); }
 };

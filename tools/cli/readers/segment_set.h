@@ -62,8 +62,8 @@ class SegmentSet {
       const auto [old, stream, expandable] = last->second;
       by_address_.erase(last);
       bytes_ -= old.bytes;
-      Add({{old.address, Excess(range.address, old.address)}, stream, expandable});
-      Add({{range.end(), Excess(old.end(), range.end())}, stream, expandable});
+      Add({{old.address, SaturatingSub(range.address, old.address)}, stream, expandable});
+      Add({{range.end(), SaturatingSub(old.end(), range.end())}, stream, expandable});
     }
   }
 

@@ -191,7 +191,7 @@ std::optional<std::vector<MapChunk>> Tile(const std::vector<Segment>& segments, 
       if (room == 0 || room < chunk.requested_size) return std::nullopt;
       // The history has only requested sizes. PyTorch leaves a small remainder on a large block, so do the same.
       const bool kept_remainder = !lifetime->held_at_end && !segment.expandable && chunk.size > kSmallBytes &&
-                                  Excess(room, chunk.size) <= kSmallBytes;
+                                  SaturatingSub(room, chunk.size) <= kSmallBytes;
       chunk.size = kept_remainder ? room : std::min(chunk.size, room);
       chunks.push_back(chunk);
       address = chunk.end();

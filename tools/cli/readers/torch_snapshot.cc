@@ -141,7 +141,7 @@ uint32_t SnapshotReader::Owner(Id frames, OwnerTable& owners) {
   if (tree_.kind(frames) != Kind::kList) return 0;
   const auto tail = [this](Id file) {
     const std::string_view path = tree_.string(file);
-    return path.substr(Excess(path.size(), kMaxNameBytes));
+    return path.substr(SaturatingSub(path.size(), kMaxNameBytes));
   };
   const auto [chosen, added] = owner_frames_.try_emplace(frames, ValueTree::kNull);
   FrameOrigin best = FrameOrigin::kNative;

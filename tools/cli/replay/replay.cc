@@ -45,8 +45,9 @@ class Replayer {
   absl::StatusOr<ReplayResult> Run(Progress* progress) && {
     BFC_RETURN_IF_ERROR(Open());
     if (const absl::Status status = RunEvents(progress); !status.ok() && !result_.failure) {
-      return absl::Status(status.code(), absl::StrCat("event ", Excess(result_.events_done, trace_.initial_events),
-                                                      ": ", status.message()));
+      return absl::Status(
+          status.code(),
+          absl::StrCat("event ", SaturatingSub(result_.events_done, trace_.initial_events), ": ", status.message()));
     }
     if (!result_.failure && !plan_.dump_path.empty()) result_.dump_status = allocator_->DumpMemoryMap(plan_.dump_path);
     if (plan_.keep_map) BFC_RETURN_IF_ERROR(KeepMap());

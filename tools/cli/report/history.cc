@@ -45,7 +45,8 @@ uint64_t TimeOfMap(const Record& record) {
   uint64_t actions = 0;
   for (uint64_t i = 0; i < events.size(); ++i) {
     // Requests for no bytes never reach the allocator.
-    if (events[i].bytes != 0 && actions++ == record.map.action_count) return Excess(i, record.trace->initial_events);
+    if (events[i].bytes != 0 && actions++ == record.map.action_count)
+      return SaturatingSub(i, record.trace->initial_events);
   }
   return UINT64_MAX;
 }
@@ -61,7 +62,7 @@ UsageCurve MakeUsageCurve(const Record& record, uint64_t max_runs) {
 
   if (curve.from_trace) {
     for (const TraceFailure& failure : record.trace->failures) {
-      curve.failures.push_back({{Excess(failure.before_event, record.trace->initial_events)}, failure.bytes});
+      curve.failures.push_back({{SaturatingSub(failure.before_event, record.trace->initial_events)}, failure.bytes});
     }
     std::stable_sort(curve.failures.begin(), curve.failures.end(),
                      [](const CurveFailure& a, const CurveFailure& b) { return a.point.time < b.point.time; });
@@ -104,7 +105,7 @@ MemoryMap BlocksLiveAt(const EventTrace& trace, uint64_t time) {
     const TraceEvent& event = trace.events[index];
     map.chunks.push_back({.size = event.bytes,
                           .requested_size = event.bytes,
-                          .action_count = Excess(index + 1, trace.initial_events),
+                          .action_count = SaturatingSub(index + 1, trace.initial_events),
                           .step = event.step,
                           .owner = event.owner,
                           .state = ChunkState::kLive});

@@ -43,7 +43,7 @@ void WriteLines(const std::vector<std::string>& lines, JsonWriter& json) {
 
 // The chunk's age in actions, plus one. A varint has no null, so 0 stands for an age that is not known.
 uint64_t EncodeAge(const MapChunk& chunk, const MapHeader& header) {
-  return chunk.action_count == 0 ? 0 : Excess(header.action_count, chunk.action_count) + 1;
+  return chunk.action_count == 0 ? 0 : SaturatingSub(header.action_count, chunk.action_count) + 1;
 }
 
 void WriteOwners(const MemoryMap& map, const std::vector<size_t>& obstacles, JsonWriter& json) {
@@ -54,7 +54,7 @@ void WriteOwners(const MemoryMap& map, const std::vector<size_t>& obstacles, Jso
     owner.bytes += chunk.size;
     ++owner.blocks;
     owner.largest = std::max(owner.largest, chunk.size);
-    if (chunk.requested_size != 0) owner.padding += Excess(chunk.size, chunk.requested_size);
+    if (chunk.requested_size != 0) owner.padding += SaturatingSub(chunk.size, chunk.requested_size);
     owner.age = std::max(owner.age, EncodeAge(chunk, map));
   }
   for (const size_t i : obstacles) owners[map.chunks[i].owner].obstacle_bytes += map.chunks[i].size;
@@ -91,7 +91,7 @@ void WriteMap(const MemoryMap& map, const std::vector<size_t>& obstacles, JsonWr
     if (chunk.state == ChunkState::kFree) continue;
     const auto [step, is_new] = step_indexes.try_emplace(chunk.step, steps.size());
     if (is_new) steps.push_back(std::to_string(chunk.step));
-    const uint64_t padding = chunk.requested_size == 0 ? 0 : Excess(chunk.size, chunk.requested_size);
+    const uint64_t padding = chunk.requested_size == 0 ? 0 : SaturatingSub(chunk.size, chunk.requested_size);
     details.Add({padding, EncodeAge(chunk, map), step->second});
   }
   PackedRows obstacle_rows;
