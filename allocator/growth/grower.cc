@@ -26,6 +26,18 @@ std::vector<AddressRange> Grower::Regions() const {
   return regions;
 }
 
+absl::Status Grower::CheckNewRegion(AddressRange region, uint64_t alignment) const {
+  if (region.address == 0 || region.address % alignment != 0) {
+    return absl::FailedPreconditionError("the backing gave a region that is null or not aligned as it promised");
+  }
+  for (const AddressRange& other : Regions()) {
+    if (region.address < other.end() && other.address < region.end()) {
+      return absl::FailedPreconditionError("the backing gave a region that overlaps an earlier one");
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRange)> release) {
   const std::vector<AddressRange> regions = Regions();
   ReserveEvents(regions.size());

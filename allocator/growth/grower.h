@@ -74,6 +74,8 @@ class Grower {
   }
   // The heap's regions, in address order.
   std::vector<AddressRange> Regions() const ABSL_LOCKS_EXCLUDED(allocation_lock);
+  // The backing may be the program's own, so an address that it gives is checked before the heap relies on it.
+  absl::Status CheckNewRegion(AddressRange region, uint64_t alignment) const ABSL_LOCKS_EXCLUDED(allocation_lock);
   // Passes each idle region that has no pin to `release`, and takes it out of the heap if that succeeds.
   absl::Status RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRange)> release)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) ABSL_LOCKS_EXCLUDED(allocation_lock);

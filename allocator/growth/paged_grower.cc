@@ -23,6 +23,7 @@ class PagedGrower final : public Grower {
 
   absl::Status AddToHeap(AddressRange reservation, Zone zone) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     const uint64_t page_bytes = zones_[zone]->page_bytes();
+    BFC_RETURN_IF_ERROR(CheckNewRegion(reservation, page_bytes));
     SpinLockHolder hold(state_.lock());
     return state_.memory().AddReservation(reservation, page_bytes, zone == kSmallZone ? SmallBlockLimit() : 0);
   }

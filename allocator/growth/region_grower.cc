@@ -82,16 +82,8 @@ class RegionGrower final : public Grower {
     return fits;
   }
 
-  // The backing may be the program's own, so what it gives is checked before the heap relies on it.
   absl::Status AddToHeap(AddressRange region) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
-    if (region.address == 0 || region.address % std::max(kUnit, backing_.alignment()) != 0) {
-      return absl::FailedPreconditionError("the backing gave a region that is null or not aligned as it promised");
-    }
-    for (const AddressRange& other : Regions()) {
-      if (region.address < other.end() && other.address < region.end()) {
-        return absl::FailedPreconditionError("the backing gave a region that overlaps an earlier one");
-      }
-    }
+    BFC_RETURN_IF_ERROR(CheckNewRegion(region, std::max(kUnit, backing_.alignment())));
     ReserveEvents(1);
     SpinLockHolder hold(state_.lock());
     BFC_RETURN_IF_ERROR(state_.memory().AddRegion(region));

@@ -15,3 +15,15 @@ bfc_test(
         "//tests/support:test_util",
     ],
 )
+
+bfc_test(
+    name = "grower_test",
+    srcs = ["grower_test.cc"],
+    tags = ["one_thread"],
+    deps = [
+        "//allocator/base",
+        "//allocator/growth",
+        "//allocator/platform/simulated",
+        "//allocator/state",
+    ],
+)
