@@ -11,6 +11,8 @@ package(default_testonly = True)
         tags = ["manual"],
         deps = [
             "//allocator/base",
+            "//allocator/growth",
+            "//allocator/state",
             "@com_google_absl//absl/base:core_headers",
         ],
     )

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Shows that the lock analysis and the assertions are switched on where they should be: the linter and each build
-# configuration must accept the correct code in mistakes.cc, and reject every mistake that it is meant to find.
+# Shows that the order of the layers, the lock analysis and the assertions are enforced where they should be. The linter
+# and each build configuration must accept the correct code in mistakes.cc, and reject every mistake that it should find.
 set -euo pipefail
 cd "$(dirname "$(readlink -f "$0")")/../.."
 # shellcheck source=tools/build/setup.sh
@@ -24,6 +24,19 @@ rejects() {
       die "$output"$'\n'"${*:2} accepts the mistake at $snippets:$line"
   done
 }
+
+# No layer may be visible to an earlier one.
+mapfile -t layers < <(sed -n 's/^    "\([a-z]*\)",$/\1/p' allocator/layers.bzl)
+[[ $(printf '%s\n' "${layers[@]}" | sort) == "$(git ls-files 'allocator/*/*' | cut -d / -f 2 | sort -u)" ]] ||
+  die "allocator/layers.bzl does not list exactly the folders of allocator/"
+leaks=''
+for ((i = 1; i < ${#layers[@]}; i++)); do
+  for earlier in "${layers[@]:0:i}"; do
+    leaks+=${leaks:+ + }"visible(//allocator/$earlier/..., kind(cc_library, //allocator/${layers[i]}/...))"
+  done
+done
+leaks=$(tools/dev bazel query "$leaks")
+[[ -z $leaks ]] || die "these are visible to an earlier layer: $leaks"
 
 tools/dev lint "$snippets"
 sed 's/^#ifdef BFC_WRONG$/#if 1/' "$snippets" >"$scratch/mistakes.cc"

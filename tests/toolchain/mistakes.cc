@@ -4,6 +4,8 @@
 #include "absl/base/thread_annotations.h"
 #include "allocator/base/mutex.h"
 #include "allocator/base/spin_lock.h"
+#include "allocator/growth/budget.h"
+#include "allocator/state/pool_state.h"
 
 namespace bfc {
 
@@ -76,6 +78,38 @@ class Counters {
   int slow_ ABSL_GUARDED_BY(mutex_) = 0;
   int fast_ ABSL_GUARDED_BY(spin_lock_) = 0;
 };
+
+// A pool's locks are checked through the stand-ins of state/locks.h, which these three show to work.
+
+uint64_t ReadTheHeap(const PoolState& state) {
+#ifdef BFC_WRONG
+  return state.heap().pending_bytes();  // rejected by Clang
+#else
+  SpinLockHolder hold(state.lock());
+  return state.heap().pending_bytes();
+#endif
+}
+
+void LockAPoolInOrder(const PoolState& state, const Budget& budget) {
+#ifdef BFC_WRONG
+  SpinLockHolder hold(state.lock());
+  MutexLock growth_hold(budget.lock());  // rejected by Clang
+#else
+  MutexLock growth_hold(budget.lock());
+  SpinLockHolder hold(state.lock());
+#endif
+}
+
+void CallTheBackingWithoutTheAllocationLock(const PoolState& state, Budget& budget) {
+  MutexLock growth_hold(budget.lock());
+#ifdef BFC_WRONG
+  SpinLockHolder hold(state.lock());
+  budget.DeviceRoom().IgnoreError();  // rejected by Clang
+#else
+  budget.DeviceRoom().IgnoreError();
+  SpinLockHolder hold(state.lock());
+#endif
+}
 
 // A failed assertion is not a constant expression, so this compiles only if it holds or if assertions are off.
 // It comes last because Clang stops analysing locks after a hard error.
