@@ -35,7 +35,7 @@ void Heap::MakeCommonHole(ChunkRef ref) {
     Chunk neighbour = chunks[side];
     BinsOf(neighbour).Remove(chunks, side);
     // Join may need a record for a subrange. Unlinking the neighbour first provides one, so a free never fails.
-    Unlink(chunks, side);
+    Unlink(chunks, chunks[side].prev, side, chunks[side].next);
     merged_.Join(records_, hole, neighbour);
     hole.address = std::min(hole.address, neighbour.address);
     hole.size += neighbour.size;
@@ -144,7 +144,7 @@ NewBlock Heap::Commit(Place claimed, std::optional<FreeListId> list) {
     } else if (merged_.Unmix(records_, piece)) {
       covered = merged_.main_list();
     }
-    if (ref != claimed.first) Unlink(chunks, ref);
+    if (ref != claimed.first) Unlink(chunks, piece.prev, ref, piece.next);
   }
   ABSL_ASSERT(size == claimed.size);
   block.size = size;

@@ -254,7 +254,7 @@ class Heap {
   ABSL_ATTRIBUTE_ALWAYS_INLINE inline Bins& CommonBins(Zone zone);
 
   // The steps that the hot path shares with the general forms. heap_inline.h describes them.
-  void Unlink(MutableChunks chunks, ChunkRef ref);
+  void Unlink(MutableChunks chunks, ChunkRef prev, ChunkRef ref, ChunkRef next);
   ABSL_ATTRIBUTE_ALWAYS_INLINE inline ChunkRef SplitFront(MutableChunks chunks, ChunkRef rest_ref, uint64_t size);
   template <typename SetOwner>
   ABSL_ATTRIBUTE_ALWAYS_INLINE inline ChunkRef CutBlock(Bins& bins, ChunkRef hole, uint64_t size, FreeListId list,

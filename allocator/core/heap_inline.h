@@ -131,10 +131,10 @@ inline bool Heap::IsFoundAndCurrent(const Lookup& block) const {
 }
 
 // Takes a chunk out of its region's ring, and makes its record unused. A neighbour must take over its addresses.
-inline void Heap::Unlink(MutableChunks chunks, ChunkRef ref) {
+// The caller passes the neighbours, since the compiler would otherwise load them again after the caller's stores.
+inline void Heap::Unlink(MutableChunks chunks, ChunkRef prev, ChunkRef ref, ChunkRef next) {
   ABSL_ASSERT((chunks[ref].tag & (kSentinelTag | kUnusedTag)) == 0);
-  const ChunkRef prev = chunks[ref].prev;
-  const ChunkRef next = chunks[ref].next;
+  ABSL_ASSERT(prev == chunks[ref].prev && next == chunks[ref].next);
   chunks[prev].next = next;
   chunks[next].prev = prev;
   records_.Drop(chunks, ref);
@@ -166,17 +166,17 @@ inline void Heap::Coalesce(MutableChunks chunks, Bins& bins, ChunkRef ref, FreeL
     merged = next_ref;
     next.address = chunk.address;
     next.size += chunk.size;
-    Unlink(chunks, ref);
+    Unlink(chunks, prev_ref, ref, next_ref);
     if (joins_prev) {
       next.address = prev.address;
       next.size += prev.size;
-      Unlink(chunks, prev_ref);
+      Unlink(chunks, prev.prev, prev_ref, next_ref);
       bins.Remove(chunks, prev_ref);
     }
   } else if (joins_prev) {
     merged = prev_ref;
     prev.size += chunk.size;
-    Unlink(chunks, ref);
+    Unlink(chunks, prev_ref, ref, next_ref);
   } else {
     chunk.tag = list;
     update_hole(chunk, true);
