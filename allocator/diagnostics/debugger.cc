@@ -151,7 +151,7 @@ absl::StatusOr<bool> Debugger::FillAndHold(const Block& block, std::optional<Str
   }
   const Heap::Lookup live = state_.heap().LookUp(address);
   if (live.chunk().is_multi_stream()) streams_.table().DropUses(address);
-  state_.accounting().RecordFree(live.chunk(), stream, /*may_be_tracing=*/true);
+  state_.accounting().RecordFree(live.chunk(), state_.accounting().next_action(), stream, /*may_be_tracing=*/true);
   quarantine_.back().claim.ClaimFreedBlock(live);
   quarantined_bytes_ += block.range.bytes;
   return true;

@@ -45,11 +45,8 @@ const MemoryMap& FailureReporter::MapOf(Snapshot& snapshot) const {
 
 FailureReporter::Snapshot FailureReporter::TakeSnapshot(FailedRequest request, Owner owner) {
   Snapshot snapshot;
-  {
-    // Taken first, so that a trace can place the failure even if the host has no memory for the rest.
-    SpinLockHolder hold(pool_.state.lock());
-    snapshot.header.action_count = pool_.state.now();
-  }
+  // Set first, so that a trace can place the failure even if the host has no memory for the rest.
+  snapshot.header.action_count = pool_.state.accounting().action_count();
   snapshot.header.failure = std::move(request);
   snapshot.header.failure->step = owner.step;
   try {

@@ -118,7 +118,7 @@ MemoryMap TakeMap(const PoolView& pool) {
   MemoryMap map;
   HeapCopy copy;
   CopyHeap(pool, copy, map);
-  map.history = pool.state.accounting().history().Read(map.action_count);
+  map.history = pool.state.accounting().ReadHistory(map.action_count);
   DescribePool(pool, map);
   map.chunks.reserve(copy.record_count);
   MapBuilder builder(copy, map);

@@ -104,7 +104,7 @@ Stats TakeStats(const PoolView& pool) {
   stats.largest_free_block_bytes = largest_free_block;
   stats.bytes_limit = pool.config.limit;
   stats.bookkeeping_bytes = sizeof(state) + state.heap().bookkeeping_bytes() + state.pages().bookkeeping_bytes() +
-                            state.accounting().history().bytes() + LabelBytes();
+                            state.accounting().history_bytes() + LabelBytes();
   return stats;
 }
 

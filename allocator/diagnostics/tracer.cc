@@ -134,7 +134,7 @@ class Tracer::Session {
     MutexLock hold(mutex_);
     if (path_.empty() || actions_ == nullptr) return;
     if (saves_after_failures_++ >= std::max<uint64_t>(1, config_.max_dumps)) return;
-    const uint64_t now = ActionCount();
+    const uint64_t now = state_.accounting().action_count();
     if (Save(OrNoHostMemory([this]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) { return Serialize(); })))
       saved_failure_ = now;
   }
@@ -150,11 +150,6 @@ class Tracer::Session {
     state_.gate().SetStackInterval(config_.stacks);
     SpinLockHolder pool_hold(state_.lock());
     state_.SetActionLog(nullptr);
-  }
-
-  uint64_t ActionCount() const {
-    SpinLockHolder pool_hold(state_.lock());
-    return state_.now();
   }
 
   // One of the logs that a trace listens to.
@@ -230,7 +225,8 @@ class Tracer::Session {
         !space.ok() ? space.status() : OrNoHostMemory([&]() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
           // If the file was written for a failure that has since left the buffer, it is the only record of that
           // failure, and this trace gets a new name rather than replace it.
-          if (saved_failure_ && ActionCount() - *saved_failure_ > std::min(config_.trace_events, kFewestKeptActions)) {
+          if (saved_failure_ && state_.accounting().action_count() - *saved_failure_ >
+                                    std::min(config_.trace_events, kFewestKeptActions)) {
             path_ = ClaimTracePath(given_path_);
           }
           return WriteFileAtomically(path_, *space);

@@ -1,10 +1,11 @@
 // The bytes in use after each of a pool's latest actions, where an action is an allocation or a free.
 //
 // Action n is in slot n % (number of slots). A slot is one atomic word, so it cannot tear, but it does not say which
-// action it is from. A reader therefore looks at the newest action again after copying, and drops the entries that the
+// action it is from. A reader therefore looks at the action counter again after copying, and drops the entries that the
 // writer may have overwritten meanwhile.
 //
-// One thread at a time may Record. Any number may Read meanwhile, without a lock. tests/model checks the memory orders.
+// The writer must record an action before it advances the counter to it. One thread at a time may Record. Any number
+// may Read meanwhile, without a lock. tests/model checks the memory orders.
 #ifndef BFC_ALLOCATOR_HISTORY_SNAPSHOT_RING_H_
 #define BFC_ALLOCATOR_HISTORY_SNAPSHOT_RING_H_
 
@@ -15,6 +16,7 @@
 #include <memory>
 
 #include "absl/base/macros.h"
+#include "allocator/history/action_counter.h"
 #include "bfc/stats.h"
 
 namespace bfc {
@@ -28,19 +30,13 @@ class SnapshotRing {
         slots_(std::make_unique<std::atomic<uint64_t>[]>(mask_ + 1)),
         entries_(entries) {}
 
-  // Actions are numbered from 1, and each must be recorded, in order.
   void Record(uint64_t action, uint64_t bytes_in_use) {
-    ABSL_ASSERT(action == newest_.load(std::memory_order_relaxed) + 1);
     slots_[action & mask_].store(bytes_in_use, std::memory_order_release);
-    newest_.store(action, std::memory_order_release);
   }
 
-  // The latest action that has been recorded, or 0.
-  uint64_t newest() const { return newest_.load(std::memory_order_acquire); }
-
-  // The entries that the ring still holds, up to the action `last`, which has been recorded.
-  History Read(uint64_t last) const {
-    ABSL_ASSERT(last <= newest_.load(std::memory_order_relaxed));
+  // The entries that the ring still holds, up to the action `last`, which is a count that `actions` has given.
+  History Read(uint64_t last, const ActionCounter& actions) const {
+    ABSL_ASSERT(last < actions.next());
     History history;
     history.overwritten = last - std::min(last, entries_);
     history.snapshots.reserve(last - history.overwritten);
@@ -48,7 +44,7 @@ class SnapshotRing {
       history.snapshots.push_back({action, slots_[action & mask_].load(std::memory_order_acquire)});
     }
     // The writer may already be storing action now + 1, whose slot is that of action now - mask_.
-    const uint64_t now = newest();
+    const uint64_t now = actions.count();
     const uint64_t lost = std::clamp(now - std::min(now, mask_), history.overwritten, last);
     history.snapshots.erase(history.snapshots.begin(), history.snapshots.begin() + (lost - history.overwritten));
     history.overwritten = lost;
@@ -58,7 +54,6 @@ class SnapshotRing {
   uint64_t bytes() const { return (mask_ + 1) * sizeof(uint64_t); }
 
  private:
-  std::atomic<uint64_t> newest_ = 0;
   const uint64_t mask_;
   const std::unique_ptr<std::atomic<uint64_t>[]> slots_;
   const uint64_t entries_;

@@ -54,10 +54,7 @@ void Pool::ClearStats() {
   state_.accounting().ClearStats();
 }
 
-History Pool::GetHistory() const {
-  const SnapshotRing& ring = state_.accounting().history();
-  return ring.Read(ring.newest());
-}
+History Pool::GetHistory() const { return state_.accounting().ReadHistory(state_.accounting().action_count()); }
 
 MemoryMap Pool::GetMemoryMap() const { return TakeMap(view()); }
 

@@ -80,8 +80,10 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline void* Pool::TryTakeMerged(uint64_t bytes, Ow
 template <FastPath kForm>
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeToCommon(uint64_t address) {
   const Heap::Lookup block = state_.heap().LookUp(address);
-  if (ABSL_PREDICT_FALSE(!state_.gate().AllowsPlainFree<kForm>(block.chunk()) || state_.IsPollDue())) return false;
-  state_.accounting().RecordFree(block.chunk(), std::nullopt, /*may_be_tracing=*/kForm != FastPath::kInline);
+  const uint64_t timestamp = state_.accounting().next_action();
+  if (ABSL_PREDICT_FALSE(!state_.gate().AllowsPlainFree<kForm>(block.chunk()) || state_.gate().IsPollDue(timestamp)))
+    return false;
+  state_.accounting().RecordFree(block.chunk(), timestamp, std::nullopt, /*may_be_tracing=*/kForm != FastPath::kInline);
   state_.heap().FreeToCommon(block);
   return true;
 }
@@ -89,10 +91,11 @@ ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeToCommon(uint64_t address)
 template <FastPath kForm>
 ABSL_ATTRIBUTE_ALWAYS_INLINE inline bool Pool::TryFreeAndMerge(uint64_t address, Stream stream) {
   const Heap::Lookup block = state_.heap().LookUp(address);
-  if (ABSL_PREDICT_FALSE(!state_.gate().AllowsStreamFree<kForm>(block.chunk()) || state_.IsPollDue())) return false;
+  const uint64_t timestamp = state_.accounting().next_action();
+  if (ABSL_PREDICT_FALSE(!state_.gate().AllowsStreamFree<kForm>(block.chunk()) || state_.gate().IsPollDue(timestamp)))
+    return false;
   ABSL_ASSERT(streams_.main_stream().fully_merged() != nullptr);
-  const uint64_t timestamp =
-      state_.accounting().RecordFree(block.chunk(), stream, /*may_be_tracing=*/kForm != FastPath::kInline);
+  state_.accounting().RecordFree(block.chunk(), timestamp, stream, /*may_be_tracing=*/kForm != FastPath::kInline);
   streams_.main_stream().fully_merged()->last_free = timestamp;
   state_.heap().FreeAndMerge(block, timestamp);
   return true;

@@ -5,8 +5,8 @@
 namespace bfc {
 
 void Accounting::LogAction(const Chunk& block, uint64_t flags, Stream stream) {
-  action_log_->Put(action_count_, {Ticks(), block.address, block.size | flags, block.step, stream.handle,
-                                   block.live.padding, block.label, ThreadId()});
+  action_log_->Put(action_count(), {Ticks(), block.address, block.size | flags, block.step, stream.handle,
+                                    block.live.padding, block.label, ThreadId()});
 }
 
 void Accounting::RecordGain(uint64_t bytes) {

@@ -7,7 +7,7 @@
 //  - bytes_in_use is the total size of the live blocks, and pool_bytes that of the memory held from the backing.
 //  - Every action is in the history ring under its number, and also in the action log while a trace is running.
 //
-// The allocation lock guards everything but history(), which any thread may read at any time.
+// The allocation lock guards everything but the action count and the history, which any thread may read at any time.
 #ifndef BFC_ALLOCATOR_STATE_ACCOUNTING_H_
 #define BFC_ALLOCATOR_STATE_ACCOUNTING_H_
 
@@ -18,6 +18,7 @@
 #include "absl/base/macros.h"
 #include "absl/base/optimization.h"
 #include "allocator/core/chunk.h"
+#include "allocator/history/action_counter.h"
 #include "allocator/history/labels.h"
 #include "allocator/history/snapshot_ring.h"
 #include "allocator/history/trace_log.h"
@@ -34,9 +35,9 @@ class Accounting {
  public:
   explicit Accounting(uint64_t history_entries) : history_(history_entries) {}
 
-  uint64_t action_count() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_; }
+  uint64_t action_count() const { return actions_.count(); }
   // The timestamp that the next allocation or free will get.
-  uint64_t next_action() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_ + 1; }
+  uint64_t next_action() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return actions_.next(); }
 
   struct Allocation {
     uint64_t size = 0;  // The block's. The fast path has it in a register, which saves loading it from the record.
@@ -57,11 +58,11 @@ class Accounting {
     const uint64_t in_use = bytes_in_use_ += allocation.size;
     if (ABSL_PREDICT_FALSE(in_use > peak_bytes_in_use_)) peak_bytes_in_use_ = in_use;
     if (ABSL_PREDICT_FALSE(allocation.size > largest_alloc_size_)) largest_alloc_size_ = allocation.size;
-    const uint64_t action = ++action_count_;
+    const uint64_t action = actions_.next();
     block.SetOwner(allocation.owner.label, allocation.owner.step, allocation.size - allocation.requested_bytes);
     block.SetIdAndAction(++allocations_, action);
     const uint64_t address = block.chunk().address;
-    history_.Record(action, in_use);
+    FinishAction(action, in_use);
     if (ABSL_PREDICT_FALSE(may_be_tracing && action_log_ != nullptr)) {
       LogAction(block.chunk(), Action::AlignmentFlags(allocation.alignment), allocation.stream);
     }
@@ -70,15 +71,14 @@ class Accounting {
     return reinterpret_cast<void*>(address);
   }
 
-  // Counts the free of a block that is still live in the heap, and returns the free's timestamp.
-  ABSL_ATTRIBUTE_ALWAYS_INLINE uint64_t RecordFree(const Chunk& block, std::optional<Stream> stream,
-                                                   bool may_be_tracing) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+  // Counts the free of a block that is still live in the heap. `action` is what next_action() gave, and is the free's
+  // timestamp. The fast path has needed it already, and passing it saves loading it again.
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void RecordFree(const Chunk& block, uint64_t action, std::optional<Stream> stream,
+                                               bool may_be_tracing) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
     ABSL_ASSERT(block.is_live() && block.size <= bytes_in_use_);
     ABSL_ASSERT(may_be_tracing || action_log_ == nullptr);
-    const uint64_t action = ++action_count_;
-    history_.Record(action, bytes_in_use_ -= block.size);
+    FinishAction(action, bytes_in_use_ -= block.size);
     if (ABSL_PREDICT_FALSE(may_be_tracing && action_log_ != nullptr)) LogAction(block, Action::kFree, stream);
-    return action;
   }
 
   // Each of these two counts one call to the backing.
@@ -94,7 +94,9 @@ class Accounting {
   uint64_t bytes_in_use() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return bytes_in_use_; }
   uint64_t pool_bytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return pool_bytes_; }
 
-  const SnapshotRing& history() const { return history_; }
+  // What the ring still holds of the actions up to `last`, which is a value that action_count() has given.
+  History ReadHistory(uint64_t last) const { return history_.Read(last, actions_); }
+  uint64_t history_bytes() const { return history_.bytes(); }
   // Null unless a trace is running.
   const EventRing<Action>* action_log() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_log_; }
 
@@ -102,7 +104,12 @@ class Accounting {
   // Only PoolState::SetActionLog may start a trace, since the fast path has to be told at the same moment.
   friend class PoolState;
 
-  uint64_t frees() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count_ - allocations_; }
+  ABSL_ATTRIBUTE_ALWAYS_INLINE void FinishAction(uint64_t action, uint64_t bytes_in_use)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    history_.Record(action, bytes_in_use);
+    actions_.AdvanceTo(action);
+  }
+  uint64_t frees() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { return action_count() - allocations_; }
 
   ABSL_ATTRIBUTE_ALWAYS_INLINE void LogAction(const Chunk& block, uint64_t flags, std::optional<Stream> stream)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
@@ -116,7 +123,7 @@ class Accounting {
   uint64_t peak_bytes_in_use_ ABSL_GUARDED_BY(allocation_lock) = 0;
   uint64_t largest_alloc_size_ ABSL_GUARDED_BY(allocation_lock) = 0;
   uint64_t allocations_ ABSL_GUARDED_BY(allocation_lock) = 0;  // Since the pool was made. The latest block's id.
-  uint64_t action_count_ ABSL_GUARDED_BY(allocation_lock) = 0;
+  ActionCounter actions_;
   SnapshotRing history_;
   EventRing<Action>* action_log_ ABSL_GUARDED_BY(allocation_lock) = nullptr;
 

@@ -82,7 +82,8 @@ class PoolState {
   // Frees a live block into `list`, records that, and returns the free's timestamp.
   uint64_t Free(const Heap::Lookup& block, FreeListId list, std::optional<Stream> stream)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
-    const uint64_t timestamp = accounting_.RecordFree(block.chunk(), stream, /*may_be_tracing=*/true);
+    const uint64_t timestamp = accounting_.next_action();
+    accounting_.RecordFree(block.chunk(), timestamp, stream, /*may_be_tracing=*/true);
     heap().Free(block, list, timestamp);
     if (heap().lists().may_hold_any()) SchedulePoll();
     return timestamp;

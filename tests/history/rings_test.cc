@@ -14,26 +14,34 @@ namespace {
 TEST(SnapshotRing, AReaderNeverSeesAnEntryOfAnotherAction) {
   for (const uint64_t entries : {0, 1, 7, 8}) {
     SnapshotRing ring(entries);
+    ActionCounter actions;
     std::atomic<bool> writing = true;
     std::thread writer([&] {
-      for (uint64_t action = 1; action <= 300'000; ++action) ring.Record(action, action * 3);
+      for (uint64_t action = 1; action <= 300'000; ++action) {
+        ring.Record(action, action * 3);
+        actions.AdvanceTo(action);
+      }
       writing = false;
     });
     while (writing && !HasFailure()) {
-      const uint64_t last = ring.newest();
-      const History history = ring.Read(last);
+      const uint64_t last = actions.count();
+      const History history = ring.Read(last, actions);
       EXPECT_EQ(history.overwritten + history.snapshots.size(), last);
       for (const Snapshot& snapshot : history.snapshots) EXPECT_EQ(snapshot.bytes_in_use, snapshot.action_count * 3);
     }
     writer.join();
-    EXPECT_EQ(ring.Read(ring.newest()).snapshots.size(), entries);
+    EXPECT_EQ(ring.Read(actions.count(), actions).snapshots.size(), entries);
   }
 }
 
 TEST(SnapshotRing, DropsWhatWasOverwrittenSinceTheReadBegan) {
   SnapshotRing ring(7);
-  for (int i = 0; i < 10; ++i) ring.Record(i + 1, i);
-  const History history = ring.Read(7);
+  ActionCounter actions;
+  for (int i = 0; i < 10; ++i) {
+    ring.Record(i + 1, i);
+    actions.AdvanceTo(i + 1);
+  }
+  const History history = ring.Read(7, actions);
   EXPECT_EQ(history.overwritten, 3);
   EXPECT_EQ(history.snapshots.size(), 4);
 }
@@ -51,8 +59,8 @@ TEST(EventRing, KeepsTheNewestEntriesAndCountsTheRestAsLost) {
 
 #ifndef NDEBUG
 TEST(RingDeathTest, MisuseIsAsserted) {
-  EXPECT_DEATH(SnapshotRing(4).Record(2, 0), "action == newest_");
-  EXPECT_DEATH(SnapshotRing(4).Read(1), "last <= newest_");
+  EXPECT_DEATH(ActionCounter().AdvanceTo(2), "action == next");
+  EXPECT_DEATH(SnapshotRing(4).Read(1, ActionCounter()), "last < actions");
   EXPECT_DEATH(EventRing<uint64_t>().Append(1), "nullptr");
 }
 #endif

@@ -85,12 +85,16 @@ TEST(Checker, FindsALostUpdateAndADeadlock) {
 template <uint64_t kEntries, uint64_t kBefore, uint64_t kDuring>
 void ReadSnapshots() {
   SnapshotRing ring(kEntries);
+  ActionCounter actions;
   const auto record = [&](uint64_t first, uint64_t count) {
-    for (uint64_t action = first; action < first + count; ++action) ring.Record(action, 100 * action);
+    for (uint64_t action = first; action < first + count; ++action) {
+      ring.Record(action, 100 * action);
+      actions.AdvanceTo(action);
+    }
   };
   const auto read = [&] {
-    const uint64_t last = ring.newest();
-    const History history = ring.Read(last);
+    const uint64_t last = actions.count();
+    const History history = ring.Read(last, actions);
     uint64_t action = history.overwritten;
     for (const Snapshot& snapshot : history.snapshots) {
       ++action;

@@ -145,7 +145,7 @@ TEST_F(State, ClearingTheStatisticsLeavesTheClockAndTheIdsAlone) {
   EXPECT_EQ(stats.num_frees, 0);
   EXPECT_EQ(stats.chunks_in_use, 2);
   EXPECT_EQ(stats.peak_bytes_in_use, 256 + 512);
-  EXPECT_EQ(accounting.history().Read(state_.now()).snapshots.back().bytes_in_use, 256 + 512);
+  EXPECT_EQ(accounting.ReadHistory(state_.now()).snapshots.back().bytes_in_use, 256 + 512);
 }
 
 TEST_F(State, ATraceClosesOnlyTheInlinePathAndLogsEachAction) {
