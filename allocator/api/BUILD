@@ -1,4 +1,4 @@
-load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
+load("//tools/build:rules.bzl", "FAST_PATH_COPTS", "bfc_library")
 
 package(default_visibility = ["//:__pkg__"])
 
@@ -40,7 +40,7 @@ bfc_library(
 bfc_library(
     name = "without_messages",
     srcs = ["allocator.cc"],
-    copts = HOT_COPTS,
+    copts = FAST_PATH_COPTS,
     local_defines = ["BFC_INTERNAL_NO_PROTOBUF"],
     deps = [
         ":default_pool",
@@ -74,7 +74,7 @@ bfc_library(
         "c_thread_state.cc",
     ],
     hdrs = ["c_errors.h"],
-    copts = HOT_COPTS,
+    copts = FAST_PATH_COPTS,
     deps = [
         ":default_pool",
         "//allocator/base",

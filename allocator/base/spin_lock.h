@@ -12,7 +12,7 @@
 //  2. If it is the only waiter, it spins for 50 us, and takes the lock at any moment when it is free.
 //  3. It sleeps for 100 us per waiter, up to 1 ms, and then spins briefly.
 //  4. It marks the lock as starving, and repeats step 3. The mark makes AcquireFairly, and so SpinLockHolder, wait
-//     before they try. Acquire and TryAcquire ignore it, and are for the hot path's short sections.
+//     before they try. Acquire and TryAcquire ignore it, and are for the fast path's short sections.
 //
 // It is not recursive. It has no owner and no kernel state, so a forked child can release it.
 #ifndef BFC_ALLOCATOR_BASE_SPIN_LOCK_H_

@@ -199,8 +199,8 @@ class Bins {
   ChunkRef LastBelowBin(Chunks chunks, uint32_t bin) const;
 
   bool lacks_lzcnt_ = RawLeadingZeros(1) == 0;
-  // Bit w is set if occupied_[w] is not 0. It may stay set afterwards: emptying a bin leaves it, to save the hot path a
-  // test, and the next search that is misled by it clears it.
+  // Bit w is set if occupied_[w] is not 0. It may stay set afterwards: emptying a bin leaves it, to save the fast path
+  // a test, and the next search that is misled by it clears it.
   mutable uint64_t occupied_words_ = 0;
   // Bit b is set exactly when roots_[b] is not kNoChunk.
   std::array<uint64_t, kWords> occupied_ = {};

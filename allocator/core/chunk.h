@@ -31,8 +31,8 @@ constexpr bool IsValidSize(uint64_t size) { return size != 0 && size % kUnit == 
 // Names a record by its offset in the table, so it stays valid when the table moves. The offset counts 8-byte words,
 // because an x86 addressing mode multiplies by 8 at no cost.
 using ChunkRef = uint32_t;
-// The table's first record, which is never a chunk. It has kUnusedTag and a size of 0, and may be read, so the hot path
-// can look at the result of a search before it tests whether there was one.
+// The table's first record, which is never a chunk. It has kUnusedTag and a size of 0, and may be read, so the fast
+// path can look at the result of a search before it tests whether there was one.
 inline constexpr ChunkRef kNoChunk = 0;
 
 // Each hole is in one free list. Anyone may take from the common list. The others are pending lists, which hold frees

@@ -80,9 +80,10 @@ class Heap {
   // it. It may move the records, which invalidates every Chunks view and Chunk reference. Returns false if the host has
   // no memory.
   [[nodiscard]] bool ReserveRecords();
-  // TakeFront needs only one record, so the hot path can test this instead.
+  // TakeFront needs only one record, so the fast path can test this instead.
   bool has_unused_record() const { return records_.has_unused_record(); }
-  // Makes has_unused_record false. That shuts the hot path, as a forked child may have to, without adding a test to it.
+  // Makes has_unused_record false. That shuts the fast path, as a forked child may have to, without adding a test to
+  // it.
   void LeakUnusedRecords() { records_.LeakUnused(); }
 
   Chunks chunks() const { return records_.chunks(); }
@@ -155,7 +156,7 @@ class Heap {
   void MarkMultiStream(ChunkRef block);
   void SetGuarded(ChunkRef block, bool guarded);
 
-  // ---- The hot path: quicker forms of the commonest cases, which a two-ended heap cannot use ----
+  // ---- The fast path: quicker forms of the commonest cases, which a two-ended heap cannot use ----
 
   struct Fit {
     Zone zone;
@@ -253,7 +254,7 @@ class Heap {
   Bins& BinsOf(const Chunk& hole);
   ABSL_ATTRIBUTE_ALWAYS_INLINE inline Bins& CommonBins(Zone zone);
 
-  // The steps that the hot path shares with the general forms. heap_inline.h describes them.
+  // The steps that the fast path shares with the general forms. heap_inline.h describes them.
   void Unlink(MutableChunks chunks, ChunkRef prev, ChunkRef ref, ChunkRef next);
   ABSL_ATTRIBUTE_ALWAYS_INLINE inline ChunkRef SplitFront(MutableChunks chunks, ChunkRef rest_ref, uint64_t size);
   template <typename SetOwner>
@@ -276,7 +277,7 @@ class Heap {
   bool IsFoundAndCurrent(const Lookup& block) const;
   bool AreEndsInOrder() const;
 
-  // The fields that the hot path reads come first, so that they share cache lines.
+  // The fields that the fast path reads come first, so that they share cache lines.
   RecordTable records_;
   LiveMap live_;
   // A remainder of this size is split off whatever the size of the request.

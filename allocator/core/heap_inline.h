@@ -1,4 +1,4 @@
-// The bodies of Heap's inline methods, which make up the hot path. Include heap.h, which has their contracts, the
+// The bodies of Heap's inline methods, which make up the fast path. Include heap.h, which has their contracts, the
 // invariants and the threading rule.
 //
 // The order of the statements here is tuned. Anything that may call out of line comes last, so that the compiler has

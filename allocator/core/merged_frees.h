@@ -13,7 +13,7 @@
 //   |  pending since 90  |  subrange: since 40  |  pending since 90  |  subrange: free  |
 //                           first  <------------- ring ------------->  last_subrange
 //
-// In a steady state a hole has no subrange, except at the end of a region that has never been used. So the hot path
+// In a steady state a hole has no subrange, except at the end of a region that has never been used. So the fast path
 // only has to check that its block ends by `subranges_from`.
 //
 // Invariants:

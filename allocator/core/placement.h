@@ -2,7 +2,7 @@
 //
 // A search only returns a Place, which is false if nothing fits. The caller then takes or claims it, so a request that
 // fails has taken nothing. Every search starts from Bins::BestFit, which is the whole search for the usual request, and
-// so is all that the hot path calls.
+// so is all that the fast path calls.
 //
 // Not thread-safe: a search needs the same exclusion as a change to its heap.
 #ifndef BFC_ALLOCATOR_CORE_PLACEMENT_H_

@@ -61,7 +61,7 @@ CallStack LabelStack(uint32_t label);
 uint64_t LabelBytes();
 
 // Whether any thread has ever set a label or a step. In a shared library, reading a thread-local costs a function call,
-// so the hot path tests this before it reads `thread_owner`.
+// so the fast path tests this before it reads `thread_owner`.
 [[gnu::visibility("hidden")]] extern std::atomic<bool> any_owner_set;
 // The thread has a hold on this label, and each open scope has one on the label that it will put back.
 extern constinit thread_local Owner thread_owner;

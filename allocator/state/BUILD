@@ -1,5 +1,5 @@
 load("//allocator:layers.bzl", "layers_after")
-load("//tools/build:rules.bzl", "HOT_COPTS", "bfc_library")
+load("//tools/build:rules.bzl", "FAST_PATH_COPTS", "bfc_library")
 
 package(default_visibility = layers_after("state"))
 
@@ -7,7 +7,7 @@ bfc_library(
     name = "state",
     srcs = glob(["*.cc"]),
     hdrs = glob(["*.h"]),
-    copts = HOT_COPTS,
+    copts = FAST_PATH_COPTS,
     deps = [
         "//allocator/base",
         "//allocator/core",

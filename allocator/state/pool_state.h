@@ -111,7 +111,7 @@ class PoolState {
  private:
   alignas(64) mutable SpinLock lock_;
   BackedHeap memory_;
-  Accounting accounting_;
+  alignas(64) Accounting accounting_;  // Aligned so that the fields which the fast path writes share one cache line.
   FastPathGate gate_;
   TraceLogs logs_;
 };

@@ -10,7 +10,7 @@
 namespace bfc {
 namespace {
 
-// Allocates by the hot path.
+// Allocates by the fast path.
 uint64_t TakeFront(TestHeap& heap, uint64_t units, bool on_main_stream = false) {
   uint64_t first = 0;
   heap.Reserve();

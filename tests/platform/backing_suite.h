@@ -1,4 +1,4 @@
-// The tests that every backing must pass. Link //tests:backing_suite, and name your cases with
+// The tests that every backing must pass. Link //tests/platform:backing_suite, and name your cases with
 // INSTANTIATE_TEST_SUITE_P(Prefix, BackingSuite, testing::ValuesIn(cases), NameOfCase).
 #ifndef BFC_TESTS_PLATFORM_BACKING_SUITE_H_
 #define BFC_TESTS_PLATFORM_BACKING_SUITE_H_

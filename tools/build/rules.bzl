@@ -10,11 +10,13 @@ _COPTS = [
     "-fno-semantic-interposition",
 ]
 
-# For the files that hold the hot path. Pairing a record's fields in vector registers defeats store
+# For the files that hold the fast path. Pairing a record's fields in vector registers defeats store
 # forwarding, and the path needs every register that it can get.
-HOT_COPTS = [
+FAST_PATH_COPTS = [
     "-fno-tree-slp-vectorize",
     "-fomit-frame-pointer",
+    # Otherwise the speed changes by a percent or two with where the linker happens to put the code.
+    "-falign-functions=64",
 ]
 
 def if_cuda(with_cuda, without = []):
