@@ -15,6 +15,7 @@ bfc_library(
     hdrs = ["default_pool.h"],
     deps = [
         "//allocator/base",
+        "//allocator/dump",
         "//allocator/include:types",
         "//allocator/options",
         "//allocator/pool",

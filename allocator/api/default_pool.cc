@@ -15,6 +15,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/strings/str_cat.h"
 #include "allocator/base/status_macros.h"
+#include "allocator/dump/backing_kinds.h"
 #include "allocator/options/option_table.h"
 #include "allocator/options/option_values.h"
 #include "allocator/pool/pool.h"
@@ -68,7 +69,9 @@ absl::Status CheckOptionsSuitDevice(int device, const Options& options) {
   }
   if (!options.backing) return absl::OkStatus();
   const BackingKind kind = *options.backing;
-  if (kind == BackingKind::kPinned || (kind == BackingKind::kHost) == (device == kHost)) return absl::OkStatus();
+  const BackingFacts facts = FactsOfBacking(kind);
+  // Pinned memory suits both: it is the host's, and a device can use it.
+  if (device == kHost ? facts.is_host_memory : !facts.is_host_memory || facts.uses_cuda) return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("option backing cannot be ", NameOf(kind), " for ", DescribeSlot(device), "; it takes ",
                    device == kHost ? "host or pinned" : "cuda, managed, pinned or simulated"));
@@ -83,8 +86,7 @@ absl::StatusOr<std::unique_ptr<Pool>> MakePool(int device, Options options) {
   if (!options.backing && device == kHost) {
     options.backing = BackingKind::kHost;
   } else if (!options.backing) {
-    const bool suits_a_device =
-        complete.backing == BackingKind::kManaged || complete.backing == BackingKind::kSimulated;
+    const bool suits_a_device = complete.backing && !FactsOfBacking(*complete.backing).is_host_memory;
     options.backing = suits_a_device ? *complete.backing : BackingKind::kCuda;
   }
   if (options.name.value_or("").empty()) {

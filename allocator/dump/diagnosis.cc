@@ -9,6 +9,7 @@
 #include "allocator/base/align.h"
 #include "allocator/base/format.h"
 #include "allocator/base/text.h"
+#include "allocator/dump/backing_kinds.h"
 
 namespace bfc {
 namespace {
@@ -23,7 +24,7 @@ std::string OwnerName(const std::string& name) { return name.empty() ? "(no labe
 std::string DescribeRefusal(const MapHeader& header, const Usage& usage) {
   std::string text = Formatted(
       "The limit of %s has room, but the %s would not give more than the pool's %s.", FormatBytes(*header.limit_bytes),
-      header.backing == "host" || header.backing == "pinned" ? "host" : "device", FormatBytes(usage.pool_bytes()));
+      FactsOfBacking(header.backing).is_host_memory ? "host" : "device", FormatBytes(usage.pool_bytes()));
   if (header.device) {
     const uint64_t outside =
         SaturatingSub(SaturatingSub(header.device->total_bytes, header.device->free_bytes), usage.pool_bytes());

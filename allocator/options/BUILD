@@ -10,6 +10,7 @@ bfc_library(
     deps = [
         "//allocator/base",
         "//allocator/core",
+        "//allocator/dump",
         "//allocator/include:types",
         "@com_google_absl//absl/functional:function_ref",
         "@com_google_absl//absl/status",

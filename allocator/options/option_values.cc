@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cmath>
+#include <functional>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -11,20 +12,21 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/time/time.h"
+#include "allocator/base/text.h"
+#include "allocator/dump/backing_kinds.h"
 
 namespace bfc {
 namespace {
 
 // Each is in the order of its enum's values.
-constexpr std::array kBackings = {"host", "cuda", "pinned", "managed", "simulated"};
 constexpr std::array kGrowths = {"fixed", "regions", "paged"};
 constexpr std::array kSplits = {"exact", "classic"};
 
-template <typename Enum, size_t N>
-bool ReadName(absl::string_view text, const std::array<const char*, N>& names, Enum& value) {
-  for (size_t i = 0; i < N; ++i) {
+template <typename Enum, typename Rows, typename GetName = std::identity>
+bool ReadName(absl::string_view text, const Rows& rows, Enum& value, GetName get_name = {}) {
+  for (size_t i = 0; i < rows.size(); ++i) {
     value = static_cast<Enum>(i);
-    if (absl::EqualsIgnoreCase(text, names[i])) return true;
+    if (absl::EqualsIgnoreCase(text, ToAbsl(std::invoke(get_name, rows[i])))) return true;
   }
   return false;
 }
@@ -51,7 +53,9 @@ bool ReadBytes(absl::string_view text, uint64_t& bytes) {
 
 }  // namespace
 
-bool ReadValue(absl::string_view text, BackingKind& value) { return ReadName(text, kBackings, value); }
+bool ReadValue(absl::string_view text, BackingKind& value) {
+  return ReadName(text, kBackingKinds, value, &BackingFacts::name);
+}
 bool ReadValue(absl::string_view text, Growth& value) { return ReadName(text, kGrowths, value); }
 bool ReadValue(absl::string_view text, Split& value) { return ReadName(text, kSplits, value); }
 bool ReadValue(absl::string_view text, int& value) { return absl::SimpleAtoi(text, &value); }
@@ -91,7 +95,7 @@ bool ReadValue(absl::string_view text, TraceParts& value) {
   return true;
 }
 
-std::string NameOf(BackingKind value) { return kBackings.at(static_cast<size_t>(value)); }
+std::string NameOf(BackingKind value) { return std::string(FactsOfBacking(value).name); }
 std::string NameOf(Growth value) { return kGrowths.at(static_cast<size_t>(value)); }
 std::string NameOf(Split value) { return kSplits.at(static_cast<size_t>(value)); }
 

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # workspace_check.sh [TARGET...]: builds and runs examples/cpp as a second Bazel workspace, which takes
-# this tree from a git URL. The same build shows that the library compiles with clang, against
+# this tree as a local repository. The same build shows that the library compiles with clang, against
 # conda-forge's abseil and protobuf. Name @bfc//tools/cli:bfc to show that of the command too.
 set -euo pipefail
 # shellcheck source=tools/build/setup.sh
@@ -13,17 +13,13 @@ prepare_build
 need_packages git clang-19
 need_conda newest libabseil libprotobuf re2 cli11 nlohmann_json rapidjson utfcpp zlib
 scratch=$(mktemp -d)
-outside() { (cd "$scratch/outside" && "${BAZEL[@]}" --output_base="$scratch/output" "$@"); }
+mkdir "$scratch/bfc"
+example=$scratch/bfc/examples/cpp
+outside() { (cd "$example" && "${BAZEL[@]}" --output_base="$scratch/output" "$@"); }
 trap 'outside clean --expunge 2>/dev/null; rm -rf "$scratch"' EXIT
 
-# The working tree, and not its last commit.
-mkdir "$scratch/bfc"
+# A copy of the working tree, so that the build leaves nothing in this one.
 git ls-files -z --cached --others --exclude-standard | tar --null --ignore-failed-read -cT - | tar -xC "$scratch/bfc"
-git -C "$scratch/bfc" init -q -b main
-git -C "$scratch/bfc" add -A
-git -C "$scratch/bfc" -c user.name=test -c user.email=test@example.invalid commit -qm "The tree under test"
-cp -r examples/cpp "$scratch/outside"
-sed -i "s|URL_OF_BFC|file://$scratch/bfc|" "$scratch/outside/WORKSPACE"
 
 newest=$BFC_CACHE/newest
 # Parsing this abseil is most of each file's time, so it is done once. Bazel allows that only outside
@@ -35,12 +31,12 @@ outside build --keep_going -c fastbuild --noshow_progress --show_result=0 --repo
   --repo_env=PKG_CONFIG_PATH="$newest/lib/pkgconfig:$newest/share/pkgconfig" --repo_env=PATH="$newest/bin:$PATH" \
   --{repo,action}_env=CPLUS_INCLUDE_PATH="$newest/include" --spawn_strategy=local --copt=-Wno-deprecated-declarations \
   "--per_file_copt=external/bfc/.*\\.cc,-.*\\.pb\\.cc@-include-pch,$scratch/abseil.pch" //:all "$@"
-run_examples "$scratch/outside/bazel-bin"
-expect "$newest/lib/libprotobuf" ldd "$scratch/outside/bazel-bin/one_map"
+run_examples "$example/bazel-bin"
+expect "$newest/lib/libprotobuf" ldd "$example/bazel-bin/one_map"
 
 # A workspace's own abseil and protobuf stay in place.
 for own in com_google_absl com_google_protobuf; do
   sed -i "/^bfc_deps()/i new_local_repository(name = '$own', path = '.', build_file_content = 'filegroup(name = \"own\")')" \
-    "$scratch/outside/WORKSPACE"
+    "$example/WORKSPACE"
   expect "@$own//:own" outside query "@$own//:own"
 done

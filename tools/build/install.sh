@@ -10,9 +10,9 @@ prepare_build
 run_bazel build //tools/cli:bfc //:libbfc.so.0 //:libbfc_cxx.so.0 //proto:all
 
 install -D -m 755 -t "$prefix/bin" bazel-bin/tools/cli/bfc
-for library in libbfc.so libbfc_cxx.so; do
-  install -D -m 755 -t "$prefix/lib" "bazel-bin/$library.0"
-  ln -sfn "$library.0" "$prefix/lib/$library"
+for library in libbfc.so.0 libbfc_cxx.so.0; do
+  install -D -m 755 -t "$prefix/lib" "bazel-bin/$library"
+  ln -sfn "$library" "$prefix/lib/${library%.*}"
 done
 install -D -m 644 -t "$prefix/include/bfc" allocator/include/bfc/*.h
 install -D -m 644 -t "$prefix/include/bfc/proto" bazel-bin/proto/bfc/proto/*.pb.h

@@ -8,6 +8,7 @@
 #include "absl/strings/str_split.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
+#include "allocator/dump/backing_kinds.h"
 #include "allocator/dump/diagnosis.h"
 #include "tools/cli/analysis/pages.h"
 #include "tools/cli/console/console.h"
@@ -77,7 +78,7 @@ const Remedies& DeviceRemediesFor(const Explanation& explanation) {
 
 // Only bfc's dumps record their backing. For other sources, go by the allocator's name, such as gpu_host_bfc.
 bool IsHostMemory(const MapHeader& header) {
-  if (!header.backing.empty()) return header.backing == "host" || header.backing == "pinned";
+  if (!header.backing.empty()) return FactsOfBacking(header.backing).is_host_memory;
   const std::vector<std::string> words = absl::StrSplit(absl::AsciiStrToLower(header.allocator_name), '_');
   return std::any_of(words.begin(), words.end(), [](const std::string& word) {
     return word == "host" || word == "pinned" || word == "cpu" || word == "mklcpu";

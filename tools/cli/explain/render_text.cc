@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "allocator/base/align.h"
 #include "allocator/base/text.h"
+#include "allocator/dump/backing_kinds.h"
 #include "tools/cli/explain/ranks.h"
 #include "tools/cli/explain/render.h"
 
@@ -235,7 +236,7 @@ std::optional<uint64_t> BytesOutsidePool(const Explanation& explanation) {
   // Host and managed memory count as used only once they are touched, so for those backings the subtraction is wrong.
   const uint64_t used = SaturatingSub(device->total_bytes, device->free_bytes);
   const std::string& backing = explanation.header.backing;
-  if (used < explanation.usage.pool_bytes() || backing == "host" || backing == "managed") return std::nullopt;
+  if (used < explanation.usage.pool_bytes() || FactsOfBacking(backing).is_demand_paged) return std::nullopt;
   return used - explanation.usage.pool_bytes();
 }
 

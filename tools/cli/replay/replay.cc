@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "allocator/base/align.h"
 #include "allocator/base/status_macros.h"
+#include "allocator/dump/backing_kinds.h"
 #include "bfc/allocator.h"
 #include "tools/cli/readers/builders.h"
 #include "tools/cli/readers/document.h"
@@ -166,9 +167,7 @@ absl::StatusOr<PageSizes> PageSizesOf(Options options, uint64_t limit) {
   return PageSizes{map.page_bytes(), map.has_small_zone() ? map.small_page_bytes() : map.page_bytes()};
 }
 
-bool IsCudaBacking(const Options& options) {
-  return options.backing && options.backing != BackingKind::kSimulated && options.backing != BackingKind::kHost;
-}
+bool IsCudaBacking(const Options& options) { return options.backing && FactsOfBacking(*options.backing).uses_cuda; }
 
 bool IsUnlimited(const Options& options) {
   return !options.limit && !options.capacity && !options.headroom &&
