@@ -1,11 +1,8 @@
 #include "cuda/memory.h"
 
-#include "absl/base/macros.h"
-
 namespace bfc::cuda {
 
 absl::StatusOr<uint64_t> Allocate(const Device& device, MemoryKind kind, uint64_t bytes) {
-  ABSL_ASSERT(bytes != 0);
   CUdeviceptr address = 0;
   absl::Status status = device.RunRelaxed([&](const Driver& driver) {
     if (kind == MemoryKind::kDevice) return driver.cuMemAlloc(&address, bytes);

@@ -89,7 +89,7 @@ absl::Status PageMapper::Unreserve(uint64_t address, uint64_t bytes) {
 // Each candidate is tried with the real request, since only a complete Map shows that it works. WSL2, for example,
 // creates and maps an RDMA page, and only then refuses to make it accessible.
 absl::Status PageMapper::Map(uint64_t address, uint64_t bytes) {
-  ABSL_ASSERT(address % page_bytes_ == 0 && bytes % page_bytes_ == 0);
+  if ((address | bytes) % page_bytes_ != 0) return absl::InvalidArgumentError("the range to map is not whole pages");
   absl::Status first_refusal;
   for (const CUmemAllocationProp& properties : candidates_) {
     MapAttempt attempt(properties);

@@ -153,7 +153,7 @@ NewBlock Heap::Commit(Place claimed, std::optional<FreeListId> list) {
   return NewBlock(block);
 }
 
-void Heap::Abandon(Place claimed) {
+void Heap::GiveBack(Place claimed) {
   ChunkRef ref = claimed.first;
   for (uint64_t size = 0; size < claimed.size;) {
     // A copy, since the record may not survive being merged.

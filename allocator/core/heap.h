@@ -180,7 +180,7 @@ class Heap {
   //
   // A claim takes a place out of the bins, so that nothing else can take it or merge with it while the caller maps
   // pages or waits. Each hole that it covers becomes a "piece", which remembers its list and timestamp. Every claim
-  // ends with one call of Commit, Abandon or Retire, none of which can fail.
+  // ends with one call of Commit, GiveBack or Retire, none of which can fail.
 
   // Returns the place with `first` set to its first piece.
   Place Claim(Place place);
@@ -190,7 +190,7 @@ class Heap {
   // pending frees it covers.
   NewBlock Commit(Place claimed, std::optional<FreeListId> list = std::nullopt);
   // Puts each piece back in its list.
-  void Abandon(Place claimed);
+  void GiveBack(Place claimed);
   // Moves a claimed hole from a pending list to the common list, since its wait is over.
   void Retire(Place claimed);
 

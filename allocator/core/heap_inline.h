@@ -141,7 +141,7 @@ inline void Heap::Unlink(MutableChunks chunks, ChunkRef prev, ChunkRef ref, Chun
 }
 
 // Whether a free into `list` at `timestamp` merges with this neighbour. Sealed holes with one timestamp still merge, so
-// that the parts of a hole come together again when a claim on it is abandoned.
+// that the parts of a hole come together again when a claim on it is given back.
 inline bool Heap::MergesWith(const Chunk& neighbour, FreeListId list, uint64_t timestamp) const {
   if (list == kCommonList || neighbour.tag != list) return neighbour.tag == list;
   return std::min(neighbour.action, timestamp) > lists_[list].sealed || neighbour.action == timestamp;

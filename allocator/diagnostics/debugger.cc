@@ -145,11 +145,11 @@ absl::StatusOr<bool> Debugger::FillAndHold(const Block& block, std::optional<Str
   }
   const uint64_t address = block.range.address;
   SpinLockHolder hold(state_.lock());
-  if (state_.heap().FindLive(address) != block.ref) {  // Another thread has freed it too.
+  const Heap::Lookup live = state_.heap().LookUp(address);
+  if (&live.chunk() != &state_.heap().chunks()[block.ref]) {  // Another thread has freed it too.
     quarantine_.pop_back();
     return NotLive(address);
   }
-  const Heap::Lookup live = state_.heap().LookUp(address);
   if (live.chunk().is_multi_stream()) streams_.table().DropUses(address);
   state_.accounting().RecordFree(live.chunk(), state_.accounting().next_action(), stream, /*may_be_tracing=*/true);
   quarantine_.back().claim.ClaimFreedBlock(live);

@@ -10,8 +10,8 @@
 #include "allocator/base/folders.h"
 #include "allocator/base/host_memory.h"
 #include "allocator/base/text.h"
-#include "allocator/diagnostics/heap_snapshot.h"
 #include "allocator/diagnostics/statistics.h"
+#include "allocator/diagnostics/take_map.h"
 #include "allocator/dump/diagnosis.h"
 #include "allocator/dump/dump_writer.h"
 #include "allocator/history/call_stacks.h"
@@ -34,33 +34,33 @@ bool FailureReporter::WantsDump() const {
   return dumps_ < pool_.config.max_dumps && !(pool_.config.dump_dir.empty() && pool_.config.dump_prefix.empty());
 }
 
-const MemoryMap& FailureReporter::MapOf(Snapshot& snapshot) const {
-  if (!snapshot.map) {
+const MemoryMap& FailureReporter::MapOf(Evidence& evidence) const {
+  if (!evidence.map) {
     MemoryMap map = TakeMap(pool_);
-    map.failure = snapshot.header.failure;
-    snapshot.map = std::move(map);
+    map.failure = evidence.header.failure;
+    evidence.map = std::move(map);
   }
-  return *snapshot.map;
+  return *evidence.map;
 }
 
-FailureReporter::Snapshot FailureReporter::TakeSnapshot(FailedRequest request, Owner owner) {
-  Snapshot snapshot;
+FailureReporter::Evidence FailureReporter::GatherEvidence(FailedRequest request, Owner owner) {
+  Evidence evidence;
   // Set first, so that a trace can place the failure even if the host has no memory for the rest.
-  snapshot.header.action_count = pool_.state.accounting().action_count();
-  snapshot.header.failure = std::move(request);
-  snapshot.header.failure->step = owner.step;
+  evidence.header.action_count = pool_.state.accounting().action_count();
+  evidence.header.failure = std::move(request);
+  evidence.header.failure->step = owner.step;
   try {
-    snapshot.header.failure->owner = OwnerNamer().Name(owner.label);
-    snapshot.usage = TakeUsage(pool_, snapshot.header);
-    snapshot.has_usage = true;
-    SummarizeOwners(snapshot);
+    evidence.header.failure->owner = OwnerNamer().Name(owner.label);
+    evidence.usage = TakeUsage(pool_, evidence.header);
+    evidence.has_usage = true;
+    SummarizeOwners(evidence);
   } catch (const std::bad_alloc&) {
-    snapshot.owners = nullptr;
+    evidence.owners = nullptr;
   }
-  return snapshot;
+  return evidence;
 }
 
-void FailureReporter::SummarizeOwners(Snapshot& snapshot) {
+void FailureReporter::SummarizeOwners(Evidence& evidence) {
   // The last summary serves again if no block has come or gone, or if the heap is large and the summary is recent.
   // Up to this many blocks, a fresh one takes well under a millisecond.
   constexpr uint64_t kSmallHeap = 8192;
@@ -69,34 +69,34 @@ void FailureReporter::SummarizeOwners(Snapshot& snapshot) {
   const auto now = std::chrono::steady_clock::now();
   {
     MutexLock hold(mutex_);
-    snapshot.owners = recent_owners_;
+    evidence.owners = recent_owners_;
   }
-  if (snapshot.owners != nullptr && !WantsDump()) {
-    if (snapshot.owners->action_count == snapshot.header.action_count) return;
-    if (snapshot.usage.chunks_in_use > kSmallHeap && now - snapshot.owners->taken < kSummaryLasts) return;
+  if (evidence.owners != nullptr && !WantsDump()) {
+    if (evidence.owners->action_count == evidence.header.action_count) return;
+    if (evidence.usage.chunks_in_use > kSmallHeap && now - evidence.owners->taken < kSummaryLasts) return;
   }
 
-  const MemoryMap& map = MapOf(snapshot);
-  snapshot.header = MapHeader(map);
-  snapshot.usage = SumUsage(map);
-  snapshot.owners =
+  const MemoryMap& map = MapOf(evidence);
+  evidence.header = MapHeader(map);
+  evidence.usage = SumUsage(map);
+  evidence.owners =
       std::make_shared<OwnerSummary>(OwnerSummary{SumOwners(map), FindSparsePageOwners(map), map.action_count, now});
   MutexLock hold(mutex_);
-  recent_owners_ = snapshot.owners;
+  recent_owners_ = evidence.owners;
 }
 
-OutOfMemory FailureReporter::Report(Snapshot& snapshot) {
+OutOfMemory FailureReporter::Report(Evidence& evidence) {
   // Neither of these can throw: the string and the function are small enough to need no memory of their own.
-  OutOfMemory report{.requested_bytes = snapshot.header.failure->requested_bytes, .message = "out of memory"};
-  report.dump_to = [this, &snapshot](const std::string& path) { return Write(snapshot, path, FileAccess::kUsual); };
+  OutOfMemory report{.requested_bytes = evidence.header.failure->requested_bytes, .message = "out of memory"};
+  report.dump_to = [this, &evidence](const std::string& path) { return Write(evidence, path, FileAccess::kUsual); };
   try {
-    if (snapshot.has_usage) {
+    if (evidence.has_usage) {
       const OwnerSummary nobody;
-      const OwnerSummary& summary = snapshot.owners != nullptr ? *snapshot.owners : nobody;
-      report.message = FailureMessage(snapshot.header, snapshot.usage, summary.owners, summary.sparse_owners);
-      report.verdict = Judge(snapshot.header, snapshot.usage);
-      if (snapshot.owners == nullptr) report.message += "\nThe host has no memory to list the owners.";
-      if (const std::string line = Dump(snapshot, report.dump_path); !line.empty()) report.message += "\n" + line;
+      const OwnerSummary& summary = evidence.owners != nullptr ? *evidence.owners : nobody;
+      report.message = FailureMessage(evidence.header, evidence.usage, summary.owners, summary.sparse_owners);
+      report.verdict = Judge(evidence.header, evidence.usage);
+      if (evidence.owners == nullptr) report.message += "\nThe host has no memory to list the owners.";
+      if (const std::string line = Dump(evidence, report.dump_path); !line.empty()) report.message += "\n" + line;
     }
   } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): what has been said so far stands.
   }
@@ -105,11 +105,11 @@ OutOfMemory FailureReporter::Report(Snapshot& snapshot) {
   return report;
 }
 
-absl::Status FailureReporter::Write(Snapshot& snapshot, const std::string& path, FileAccess access) const {
-  return OrNoHostMemory([&] { return WriteMemoryDump(MapOf(snapshot), path, access); });
+absl::Status FailureReporter::Write(Evidence& evidence, const std::string& path, FileAccess access) const {
+  return OrNoHostMemory([&] { return WriteMemoryDump(MapOf(evidence), path, access); });
 }
 
-std::string FailureReporter::Dump(Snapshot& snapshot, std::string& path) {
+std::string FailureReporter::Dump(Evidence& evidence, std::string& path) {
   if (pool_.config.dump_dir.empty() && pool_.config.dump_prefix.empty()) return "";
   // A dump that cannot be written counts too, or a full disk would make every failure slow.
   if (dumps_++ >= pool_.config.max_dumps) {
@@ -118,7 +118,7 @@ std::string FailureReporter::Dump(Snapshot& snapshot, std::string& path) {
                         last_dump_.empty() ? "" : " An earlier failure's dump: ", Printable(last_dump_));
   }
 
-  const auto& process = snapshot.header.process;
+  const auto& process = evidence.header.process;
   const std::string name = FileNamePart(pool_.config.name);
   const int64_t micros = UniqueMicros(process->unix_micros);
   std::vector<std::string> paths;
@@ -133,7 +133,7 @@ std::string FailureReporter::Dump(Snapshot& snapshot, std::string& path) {
   std::vector<std::string> outcomes;
   for (const std::string& candidate : paths) {
     const int error = MakeParentFolders(candidate);
-    const absl::Status written = error == 0 ? Write(snapshot, candidate, FileAccess::kPrivate)
+    const absl::Status written = error == 0 ? Write(evidence, candidate, FileAccess::kPrivate)
                                             : absl::ErrnoToStatus(error, "cannot write " + Quoted(candidate, PATH_MAX));
     outcomes.push_back(written.ok() ? "Dump: " + Printable(candidate) : absl::StrCat("No dump: ", written.message()));
     if (!written.ok() || !path.empty()) continue;

@@ -37,7 +37,7 @@ class FailureReporter {
   };
 
   // The pool as it was just after a failure.
-  struct Snapshot {
+  struct Evidence {
     MapHeader header;
     Usage usage;
     bool has_usage = false;                      // False if the host had no memory even for that.
@@ -48,21 +48,21 @@ class FailureReporter {
   explicit FailureReporter(const PoolView& pool) : pool_(pool) {}
 
   // Only looks. The caller may find from the result that room has appeared, and try again rather than report.
-  Snapshot TakeSnapshot(FailedRequest request, Owner owner) ABSL_LOCKS_EXCLUDED(allocation_lock);
-  // Dumps and logs, as far as the options allow. The result's dump_to refers to `snapshot`, and must not outlive it.
+  Evidence GatherEvidence(FailedRequest request, Owner owner) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  // Dumps and logs, as far as the options allow. The result's dump_to refers to `evidence`, and must not outlive it.
   // Its verdict is kUnknown if the host had no memory for a message.
-  OutOfMemory Report(Snapshot& snapshot) ABSL_LOCKS_EXCLUDED(allocation_lock);
+  OutOfMemory Report(Evidence& evidence) ABSL_LOCKS_EXCLUDED(allocation_lock);
 
   // For the fork handlers.
   Mutex& mutex() ABSL_LOCK_RETURNED(mutex_) { return mutex_; }
 
  private:
   bool WantsDump() const;
-  void SummarizeOwners(Snapshot& snapshot);
-  const MemoryMap& MapOf(Snapshot& snapshot) const;
-  absl::Status Write(Snapshot& snapshot, const std::string& path, FileAccess access) const;
+  void SummarizeOwners(Evidence& evidence);
+  const MemoryMap& MapOf(Evidence& evidence) const;
+  absl::Status Write(Evidence& evidence, const std::string& path, FileAccess access) const;
   // Returns the message's last line, and sets `path` if a dump was written.
-  std::string Dump(Snapshot& snapshot, std::string& path);
+  std::string Dump(Evidence& evidence, std::string& path);
   void Log(std::string_view message);
 
   const PoolView pool_;

@@ -23,7 +23,7 @@
 #include "allocator/base/process.h"
 #include "allocator/base/status_macros.h"
 #include "allocator/base/text.h"
-#include "allocator/diagnostics/heap_snapshot.h"
+#include "allocator/diagnostics/take_map.h"
 #include "allocator/history/label_sweeper.h"
 #include "allocator/trace/recording.h"
 #include "allocator/trace/trace_path.h"
@@ -86,7 +86,7 @@ class Tracer::Session {
               {parts.streams ? &state_.logs().retirements : nullptr, &Recording::retirements},
               {scopes, &Recording::scopes}}};
     if (!path.empty()) exit_guard_.emplace([this] { SaveAtExit(); });
-    std::string claimed = path.empty() ? "" : ClaimTracePath(path);
+    std::string reserved_path = path.empty() ? "" : ReserveTracePath(path);
 
     began_ = Clock::now();
     // A longer duration could overflow the clock, and is treated as no limit.
@@ -100,7 +100,7 @@ class Tracer::Session {
       }
     }
     given_path_ = std::move(path);
-    path_ = std::move(claimed);
+    path_ = std::move(reserved_path);
     start_.start_unix_ns = UnixNanos();
     start_.start_ticks = Ticks();
     for (Log& log : logs_) {
@@ -227,7 +227,7 @@ class Tracer::Session {
           // failure, and this trace gets a new name rather than replace it.
           if (saved_failure_ && state_.accounting().action_count() - *saved_failure_ >
                                     std::min(config_.trace_events, kFewestKeptActions)) {
-            path_ = ClaimTracePath(given_path_);
+            path_ = ReserveTracePath(given_path_);
           }
           return WriteFileAtomically(path_, *space);
         });

@@ -7,7 +7,17 @@
 
 namespace bfc {
 
-void Grower::Record(RegionEvent event) {
+void Grower::ReleaseAll(absl::FunctionRef<void(AddressRange)> released) {
+  ReleaseEachRange([&](AddressRange range) {
+    {
+      MutexLock hold(budget_.lock());
+      budget_.Refund(range.bytes);
+    }
+    released(range);
+  });
+}
+
+void Grower::Account(RegionEvent event) {
   ABSL_ASSERT(events_.size() < events_.capacity());
   if (event.gained) {
     budget_.Charge(event.range.bytes);
@@ -59,7 +69,7 @@ absl::Status Grower::RemoveIdleRegions(absl::FunctionRef<absl::Status(AddressRan
     claim.GiveBack();
     state_.memory().RemoveIdleRegion(sentinel);
     // A reservation is only address space. Its pages were recorded as they were unmapped.
-    if (!state_.memory().is_paged()) Record({region, /*gained=*/false});
+    if (!state_.memory().is_paged()) Account({region, /*gained=*/false});
   }
   return absl::OkStatus();
 }

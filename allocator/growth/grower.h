@@ -2,8 +2,8 @@
 //
 // Whatever a Grower gains or releases is charged to its Budget, counted in the pool's accounts and listed in events().
 //
-// Every call needs the growth lock, and must come without the allocation lock. A Grower takes that one only between
-// calls to the backing, so threads that hit in the pool never wait for a driver.
+// Every call but ReleaseAll needs the growth lock, and must come without the allocation lock. A Grower takes that one
+// only between calls to the backing, so threads that hit in the pool never wait for a driver.
 //
 // Where a method returns StatusOr<bool>, false means that the limit has no room. kResourceExhausted means that the
 // limit had room and the backing refused.
@@ -49,10 +49,9 @@ class Grower {
   virtual absl::StatusOr<uint64_t> Trim() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock)
       ABSL_LOCKS_EXCLUDED(allocation_lock) = 0;
 
-  // For the pool's destructor, when no other thread can be using the heap. Releases all the memory that the backing
-  // will take, live blocks included, and passes each range to `released`. It takes no lock and none of the host's
-  // memory, and the heap is of no use afterwards.
-  virtual void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) = 0;
+  // For when no thread will use the heap again. Releases all the memory that the backing will take, live blocks
+  // included, and passes each range to `released`, with no lock held. It needs none of the host's memory.
+  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
 
   PinSet& pins() ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) { return pins_; }
   // Oldest first. They stay here until the pool takes them.
@@ -61,12 +60,15 @@ class Grower {
  protected:
   Grower(PoolState& state, Budget& budget) : state_(state), budget_(budget) {}
 
-  // Call before memory is gained or released, so that Record cannot throw once it has been.
+  // ReleaseAll, without the refund. It may read the heap without a lock, and need not keep it up to date.
+  virtual void ReleaseEachRange(absl::FunctionRef<void(AddressRange)> released) = 0;
+
+  // Call before memory is gained or released, so that Account cannot throw once it has been.
   void ReserveEvents(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     events_.reserve(events_.size() + count);
   }
-  // Records one call to the backing that gained or released memory.
-  void Record(RegionEvent event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock, allocation_lock);
+  // Accounts for one call to the backing that gained or released memory.
+  void Account(RegionEvent event) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock, allocation_lock);
 
   AddressRange RangeOf(ChunkRef ref) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
     const Chunk& chunk = state_.heap().chunks()[ref];

@@ -91,7 +91,7 @@ class PagedGrower final : public Grower {
     return Evict(0, UINT64_MAX, std::nullopt);
   }
 
-  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  void ReleaseEachRange(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
     for (const ChunkRef sentinel : state_.heap().regions()) {
       const AddressRange reservation = RangeOf(sentinel);
       VirtualMemory& memory = MemoryAt(reservation.address);
@@ -186,11 +186,11 @@ class PagedGrower final : public Grower {
       if (mapped.ok()) continue;
       // A run that cannot be unmapped again stays in the pool as idle memory.
       while (i-- > 0) {
-        if (!Unmap(memory, runs[i]).ok()) RecordMapped(runs[i]);
+        if (!Unmap(memory, runs[i]).ok()) MarkMapped(runs[i]);
       }
       return mapped;
     }
-    for (const AddressRange& run : runs) RecordMapped(run);
+    for (const AddressRange& run : runs) MarkMapped(run);
     return absl::OkStatus();
   }
 
@@ -198,10 +198,10 @@ class PagedGrower final : public Grower {
     return OrNoHostMemory([&] { return memory.Unmap(run); });
   }
 
-  void RecordMapped(AddressRange run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
+  void MarkMapped(AddressRange run) ABSL_EXCLUSIVE_LOCKS_REQUIRED(growth_lock) {
     SpinLockHolder hold(state_.lock());
     state_.memory().SetBacked(run, true);
-    Record({run, /*gained=*/true});
+    Account({run, /*gained=*/true});
   }
 
   // The idle pages of a common hole, in address order.
@@ -279,7 +279,7 @@ class PagedGrower final : public Grower {
       if (status.ok()) status = Unmap(MemoryAt(run.address), run);
       SpinLockHolder hold(state_.lock());
       state_.memory().SetBacked(run, !status.ok());
-      if (status.ok()) Record({run, /*gained=*/false});
+      if (status.ok()) Account({run, /*gained=*/false});
     }
     return status;
   }

@@ -35,7 +35,7 @@ class RegionGrower final : public Grower {
     return before - HeldBytes();
   }
 
-  void ReleaseAll(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
+  void ReleaseEachRange(absl::FunctionRef<void(AddressRange)> released) override ABSL_NO_THREAD_SAFETY_ANALYSIS {
     for (const ChunkRef sentinel : state_.heap().regions()) {
       const AddressRange region = RangeOf(sentinel);
       if (OrNoHostMemory([&] { return backing_.Release(region); }).ok()) released(region);
@@ -87,7 +87,7 @@ class RegionGrower final : public Grower {
     ReserveEvents(1);
     SpinLockHolder hold(state_.lock());
     BFC_RETURN_IF_ERROR(state_.memory().AddRegion(region));
-    Record({region, /*gained=*/true});
+    Account({region, /*gained=*/true});
     return absl::OkStatus();
   }
 

@@ -134,8 +134,7 @@ class Sweeper {
   // same order as a step does.
   LabelTable& table_ = LabelTable::Get();
 
-  // Every new label tries this lock, and SpinLock was measured to pay. A scope with a new name costs 180 ns, against
-  // 250 ns with a Mutex here.
+  // Every new label tries this lock.
   SpinLock lock_;
   std::vector<const LabelSource::Scan*> sources_ ABSL_GUARDED_BY(lock_);  // Oldest first.
 

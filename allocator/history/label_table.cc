@@ -72,16 +72,16 @@ bool LabelTable::TakeHold(uint32_t id) {
   return slot != nullptr;
 }
 
-void LabelTable::Pin(uint32_t id) {
+void LabelTable::MakeImmortal(uint32_t id) {
   if (id < kPermanent) return;
   SpinLockHolder hold(lock_);
   ABSL_ASSERT(EntryOf(id) != nullptr && At(id).holds.load(std::memory_order_relaxed) != 0);
-  At(id).is_pinned = true;
+  At(id).is_immortal = true;
 }
 
-std::string_view LabelTable::PinnedName(uint32_t id) {
+std::string_view LabelTable::ImmortalName(uint32_t id) {
   SpinLockHolder hold(lock_);
-  ABSL_ASSERT(id < kPermanent || At(id).is_pinned);
+  ABSL_ASSERT(id < kPermanent || At(id).is_immortal);
   return At(id).name;
 }
 
@@ -101,7 +101,7 @@ bool LabelTable::NominateUnheld(uint32_t first, uint32_t count) {
   SpinLockHolder hold(lock_);
   for (uint32_t index = std::max(first, kPermanent); index < std::min(first + count, slot_count_); ++index) {
     Slot& slot = At(index);
-    slot.is_nominated = slot.is_used && !slot.is_pinned && slot.holds.load(std::memory_order_acquire) == 0;
+    slot.is_nominated = slot.is_used && !slot.is_immortal && slot.holds.load(std::memory_order_acquire) == 0;
   }
   return first + count < slot_count_;
 }
@@ -168,7 +168,7 @@ void LabelTable::AddSlot() {
 }
 
 void LabelTable::Reclaim(Slot& slot) {
-  ABSL_ASSERT(slot.is_used && !slot.is_pinned && slot.holds.load(std::memory_order_relaxed) == 0);
+  ABSL_ASSERT(slot.is_used && !slot.is_immortal && slot.holds.load(std::memory_order_relaxed) == 0);
   const uint32_t index = slot.id % kMostEntries;
   uint32_t* link = &BucketOf(slot.hash);
   while (*link != index) link = &At(*link).next;

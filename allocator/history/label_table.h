@@ -3,8 +3,8 @@
 // An entry is in use while it has holds, or while a block or a trace carries its id. Holds are counted. Blocks and
 // traces are not, so that allocating and freeing pay nothing for labels. label_sweeper.h finds the unused entries.
 //
-// Invariants: no two entries have the same name and stack, and an entry that has a hold or a pin is never reclaimed. No
-// call takes time in proportion to the table's size.
+// Invariants: no two entries have the same name and stack, and an entry that has a hold or is immortal is never
+// reclaimed. No call takes time in proportion to the table's size.
 //
 // Thread-safe. Its lock is the last in the lock order, so it may be called under any other.
 #ifndef BFC_ALLOCATOR_HISTORY_LABEL_TABLE_H_
@@ -45,7 +45,7 @@ class LabelTable {
 
   // Takes a first hold on an id, such as one that a block carries. Returns false if it has been reclaimed.
   bool TakeHold(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
-  // Adds a hold on an id that has a hold or a pin already. Like DropHold, it takes no lock.
+  // Adds a hold on an id that has a hold already, or is immortal. Like DropHold, it takes no lock.
   static void CopyHold(uint32_t id) {
     if (id >= kPermanent) At(id).holds.fetch_add(1, std::memory_order_relaxed);
   }
@@ -55,9 +55,9 @@ class LabelTable {
     if (id >= kPermanent) At(id).holds.fetch_sub(1, std::memory_order_release);
   }
   // Keeps the entry for the life of the process. The caller must have a hold on it.
-  void Pin(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
-  // The id must be pinned, and so the text lasts as long as the process.
-  std::string_view PinnedName(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
+  void MakeImmortal(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
+  // The id must be immortal, and so the text lasts as long as the process.
+  std::string_view ImmortalName(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
 
   // Empty for an id that has been reclaimed.
   std::string Name(uint32_t id) ABSL_LOCKS_EXCLUDED(lock_);
@@ -91,7 +91,7 @@ class LabelTable {
     uint32_t bucket = 0;
     std::atomic<uint32_t> holds = 0;
     bool is_used = false;
-    bool is_pinned = false;
+    bool is_immortal = false;
     bool is_nominated = false;  // The running sweep has found no use of it so far.
 
     uint64_t heap_bytes() const;
@@ -118,8 +118,7 @@ class LabelTable {
   // the part which is not in use takes no memory.
   static std::array<Slot*, kMostEntries / kSegmentSlots> segments_;
 
-  // Every scope that names its label by text takes this lock, and SpinLock was measured to pay. Such a scope costs 32
-  // ns against 40 ns with Mutex on one thread, and the difference is greater when threads contend.
+  // Every scope that names its label by text takes this lock. docs/architecture.md has what SpinLock gains here.
   SpinLock lock_;
   uint32_t slot_count_ ABSL_GUARDED_BY(lock_) = 1;  // Also the number of buckets.
   uint32_t first_free_ ABSL_GUARDED_BY(lock_) = 0;

@@ -105,15 +105,15 @@ std::string LabelName(uint32_t label) { return LabelTable::Get().Name(label); }
 uint64_t LabelBytes() { return LabelTable::Get().bytes(); }
 
 Label::Label(std::string_view name) : id_(Intern(name)) {
-  // Keeping the hold instead of pinning would fail in a program that makes one Label 2^32 times, and wraps the count.
-  LabelTable::Get().Pin(id_);
+  // Keeping the hold instead would fail in a program that makes one Label 2^32 times, and wraps the count.
+  LabelTable::Get().MakeImmortal(id_);
   LabelTable::DropHold(id_);
 }
 
-std::string_view Label::name() const { return LabelTable::Get().PinnedName(id_); }
+std::string_view Label::name() const { return LabelTable::Get().ImmortalName(id_); }
 
 ScopedLabel::ScopedLabel(Label label) : outer_label_(BeginScope(label.id_)) {
-  // The end of a scope drops a hold, whether or not its label is pinned.
+  // The end of a scope drops a hold, whether or not its label is immortal.
   LabelTable::CopyHold(label.id_);
 }
 

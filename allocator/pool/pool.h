@@ -141,7 +141,7 @@ class Pool {
   absl::StatusOr<void*> AllocateAfterMiss(const Request& request) ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
   absl::StatusOr<void*> ResolveMiss(const Request& request, FailedRequest& failure)
       ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
-  absl::Status ReportFailure(const Request& request, FailureReporter::Snapshot& snapshot, WorkSpan& span)
+  absl::Status ReportFailure(const Request& request, FailureReporter::Evidence& evidence, WorkSpan& span)
       ABSL_LOCKS_EXCLUDED(growth_lock, allocation_lock);
   void CountFailure() ABSL_LOCKS_EXCLUDED(allocation_lock);
   void TraceFailure(const Request& request, Verdict verdict, uint64_t action_count)

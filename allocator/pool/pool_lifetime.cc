@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<Pool>> Pool::Create(const Options& options, Hooks
 
 Pool::Pool(PoolSetup setup, Hooks hooks)
     : state_(StateSettings(setup)),
-      streams_(state_, setup.timeline, setup.config.keep_streams, setup.traits.default_stream_handles),
+      streams_(state_, setup.timeline.get(), setup.config.keep_streams, setup.traits.default_stream_handles),
       setup_(std::move(setup)),
       hooks_(std::move(hooks)),
       budget_(*setup_.backing, {setup_.config.limit, setup_.config.headroom, setup_.traits.must_stay_within_free}),

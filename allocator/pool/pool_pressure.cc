@@ -79,14 +79,14 @@ uint64_t BytesInUse(const PoolState& state) {
   return state.accounting().bytes_in_use();
 }
 
-// Whether another thread has freed memory between the miss, when `in_use` bytes were in use, and the snapshot. A report
-// would then name the wrong cause, or show a pool that has room.
-bool HasRaced(const PoolState& state, const FailureReporter::Snapshot& snapshot, BlockSpec spec, uint64_t in_use) {
-  const Verdict verdict = Judge(snapshot.header, snapshot.usage);
+// Whether another thread has freed memory between the miss, when `in_use` bytes were in use, and the gathering of the
+// evidence. A report would then name the wrong cause, or show a pool that has room.
+bool HasRaced(const PoolState& state, const FailureReporter::Evidence& evidence, BlockSpec spec, uint64_t in_use) {
+  const Verdict verdict = Judge(evidence.header, evidence.usage);
   if (verdict == Verdict::kFull || verdict == Verdict::kTooLarge) return false;
-  const bool was_full = in_use + spec.size > snapshot.header.limit_bytes;
-  if (was_full || snapshot.usage.bytes_in_use + spec.size <= in_use) return true;
-  uint64_t largest = snapshot.usage.largest_free_bytes;
+  const bool was_full = in_use + spec.size > evidence.header.limit_bytes;
+  if (was_full || evidence.usage.bytes_in_use + spec.size <= in_use) return true;
+  uint64_t largest = evidence.usage.largest_free_bytes;
   if (state.memory().is_two_ended()) {
     SpinLockHolder hold(state.lock());
     largest = LargestHoleOfEnd(state.heap(), spec.upper);
@@ -167,13 +167,13 @@ absl::StatusOr<void*> Pool::AllocateAfterMiss(const Request& request) {
     }
 
     WorkSpan span(state_.logs().work, TraceEntry::Kind::kReportFailure, request.bytes);
-    FailureReporter::Snapshot snapshot = reporter_.TakeSnapshot(std::move(failure), request.owner);
-    if (snapshot.has_usage && HasRaced(state_, snapshot, request.spec, in_use) && races++ < kMostRaces) {
+    FailureReporter::Evidence evidence = reporter_.GatherEvidence(std::move(failure), request.owner);
+    if (evidence.has_usage && HasRaced(state_, evidence, request.spec, in_use) && races++ < kMostRaces) {
       span.Cancel();
       continue;
     }
     waiter.reset();
-    return ReportFailure(request, snapshot, span);
+    return ReportFailure(request, evidence, span);
   }
   CountFailure();
   return OutOfMemoryError([&] {
@@ -183,11 +183,11 @@ absl::StatusOr<void*> Pool::AllocateAfterMiss(const Request& request) {
 }
 
 // Dumps, logs, traces and tells the program's callback. Returns the error for the request.
-absl::Status Pool::ReportFailure(const Request& request, FailureReporter::Snapshot& snapshot, WorkSpan& span) {
+absl::Status Pool::ReportFailure(const Request& request, FailureReporter::Evidence& evidence, WorkSpan& span) {
   CountFailure();
-  const OutOfMemory report = reporter_.Report(snapshot);
+  const OutOfMemory report = reporter_.Report(evidence);
   span.End();  // Now, so that it is in the trace that TraceFailure saves.
-  TraceFailure(request, report.verdict, snapshot.header.action_count);
+  TraceFailure(request, report.verdict, evidence.header.action_count);
   if (hooks_.on_out_of_memory && !IsInCallback(this)) RunCallback(this, hooks_.on_out_of_memory, report);
   if (report.verdict == Verdict::kUnknown) return UnexplainedOutOfMemory();
   return OutOfMemoryError([&] { return report.message; });

@@ -17,6 +17,7 @@ namespace bfc {
 struct PoolSetup {
   Config config;
   PlatformTraits traits;
+  // First, so that it is destroyed last. A program's timeline may refer to something that its backing owns.
   std::shared_ptr<Backing> backing;
   std::shared_ptr<Timeline> timeline;    // Null if the platform has no streams.
   std::shared_ptr<MemoryAccess> access;  // Null unless the option debug is set and may touch the memory.

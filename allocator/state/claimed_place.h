@@ -57,12 +57,9 @@ class ClaimedPlace {
     return state_.heap().Commit(Take(), list);
   }
   // For one whole pending hole whose wait is over: makes it free for everyone.
-  void Retire() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
-    state_.LogRetirement(place_.address, place_.size);
-    state_.heap().Retire(Take());
-  }
+  void Retire() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { state_.Retire(Take()); }
   // Puts each piece back in the free list that it came from.
-  void GiveBack() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { state_.heap().Abandon(Take()); }
+  void GiveBack() ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { state_.heap().GiveBack(Take()); }
 
  private:
   Place Take() {

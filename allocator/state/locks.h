@@ -2,15 +2,15 @@
 //
 //   1. The growth lock (Budget::lock) is held through a miss or a trim. Its holder calls the backing and the timeline.
 //   2. The fence lock (FenceManager::lock) is held while fences are recorded or read. Its holder calls the timeline.
-//   3. The allocation lock (PoolState::lock) is held to change or copy the heap. Its holder never calls a driver, a
-//      backing or the program, and never blocks, so a request that hits in the pool never waits for those.
+//   3. The allocation lock (PoolState::lock) is held to change or copy the heap. Its holder never calls a driver or
+//      a callback, and never blocks, so a request that hits in the pool never waits for those.
 //
 // The debugger's lock comes before all three. The program's callbacks run under none.
 //
 // Clang's analysis cannot tell that two objects refer to the same pool's lock. So annotations name the variables
 // below instead, and each real lock's accessor says which of them it stands for. The variables are never defined,
-// so code that tries to lock one does not link. This is sound because no thread holds the locks of two pools at
-// once, except around fork, where it touches nothing that they guard.
+// so code that tries to lock one does not link. The price is that the analysis would not notice code that holds one
+// pool's lock and touches another pool's data. No function here has two pools in hand.
 #ifndef BFC_ALLOCATOR_STATE_LOCKS_H_
 #define BFC_ALLOCATOR_STATE_LOCKS_H_
 

@@ -89,6 +89,11 @@ class PoolState {
     return timestamp;
   }
 
+  // Makes a claimed pending hole, whose wait is over, free for everyone.
+  void Retire(Place claimed) ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) {
+    LogRetirement(claimed.address, claimed.size);
+    heap().Retire(claimed);
+  }
   // Tells a running trace that the pending frees in this range are over.
   void LogRetirement(uint64_t address, uint64_t bytes) {
     if (logs_.retirements.has_listeners())

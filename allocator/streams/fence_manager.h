@@ -1,15 +1,14 @@
-// Records fences on tracked streams and finds out when they have passed. It owns the fence lock and the Timeline.
+// Records fences on tracked streams and finds out when they have passed. It owns the fence lock.
 //
 // A fence is first recorded, which calls the timeline, and then attached to its stream with the timestamp of a free,
 // which needs the allocation lock. Holding the fence lock across both steps keeps each stream's fences in the order
 // of their timestamps.
 //
-// Every method that may call the timeline must run without the allocation lock.
+// Every method here that may call the timeline must run without the allocation lock.
 #ifndef BFC_ALLOCATOR_STREAMS_FENCE_MANAGER_H_
 #define BFC_ALLOCATOR_STREAMS_FENCE_MANAGER_H_
 
 #include <cstdint>
-#include <memory>
 #include <utility>
 
 #include "absl/base/macros.h"
@@ -25,11 +24,11 @@ class FenceManager {
   // 0 stands for no fence.
   using Fence = Timeline::Fence;
 
-  explicit FenceManager(std::shared_ptr<Timeline> timeline) : timeline_(std::move(timeline)) {}
+  explicit FenceManager(Timeline* timeline) : timeline_(timeline) {}
 
   SpinLock& lock() ABSL_LOCK_RETURNED(fence_lock) { return lock_; }
   // Null for a custom backing that has no streams.
-  Timeline* timeline() const { return timeline_.get(); }
+  Timeline* timeline() const { return timeline_; }
 
   absl::StatusOr<StreamKey> Identify(Stream stream) const ABSL_LOCKS_EXCLUDED(allocation_lock);
 
@@ -79,7 +78,7 @@ class FenceManager {
   void DiscardCachedFence() ABSL_EXCLUSIVE_LOCKS_REQUIRED(fence_lock) ABSL_LOCKS_EXCLUDED(allocation_lock);
 
  private:
-  const std::shared_ptr<Timeline> timeline_;
+  Timeline* const timeline_;
   SpinLock lock_;
   Fence cached_fence_ ABSL_GUARDED_BY(fence_lock) = 0;
 };

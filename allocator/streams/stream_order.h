@@ -32,15 +32,15 @@ namespace bfc {
 
 class StreamOrder {
  public:
-  // `timeline` may be null. With `keep_streams`, every ordinary stream is kept, as if by KeepStream.
-  // `default_stream_handles` is as in PlatformTraits.
-  StreamOrder(PoolState& state, std::shared_ptr<Timeline> timeline, bool keep_streams, uint64_t default_stream_handles)
-      : can_wait_(CanWait(timeline.get())),
+  // `timeline` may be null, and must last until Close. With `keep_streams`, every ordinary stream is kept, as if by
+  // KeepStream. `default_stream_handles` is as in PlatformTraits.
+  StreamOrder(PoolState& state, Timeline* timeline, bool keep_streams, uint64_t default_stream_handles)
+      : can_wait_(CanWait(timeline)),
         keep_streams_(keep_streams),
         // Frees that merge all wait for the latest of them. That is acceptable only if a miss can end the wait.
         main_stream_(state, /*enabled=*/can_wait_, default_stream_handles),
         state_(state),
-        fences_(std::move(timeline)) {}
+        fences_(timeline) {}
 
   // False for a timeline such as CounterTimeline. No stream is then kept, and only Poll ends a free's wait.
   static bool CanWait(const Timeline* timeline) { return timeline == nullptr || timeline->can_wait(); }

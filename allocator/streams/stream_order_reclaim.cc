@@ -49,10 +49,9 @@ void StreamOrder::RetireFinished(const std::vector<FreeListId>& lists, Scope sco
   if (scope == Scope::kQuiet) main_stream_.SeparateSome();
   Heap& heap = state_.heap();
   for (const FreeListId list : lists) {
-    heap.ForEachFreedBy(list, table_.Completed(list), /*thorough=*/scope == Scope::kAll, [&](Place hole) {
-      state_.LogRetirement(hole.address, hole.size);
-      heap.Retire(heap.Claim(hole));
-    });
+    heap.ForEachFreedBy(list, table_.Completed(list), /*thorough=*/scope == Scope::kAll,
+                        [&](Place hole)
+                            ABSL_EXCLUSIVE_LOCKS_REQUIRED(allocation_lock) { state_.Retire(heap.Claim(hole)); });
     // What is left has a fence behind it now. Sealing keeps later frees from merging with it and putting off its end.
     if (scope != Scope::kQuiet && !table_.WaitsForGraph(list)) heap.Seal(list, state_.now());
   }

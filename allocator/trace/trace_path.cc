@@ -41,7 +41,7 @@ std::string NumberedTracePath(const std::string& path, int number) {
                       number > 1 ? absl::StrCat(".", number) : "", path.substr(stem));
 }
 
-std::string ClaimTracePath(const std::string& path) {
+std::string ReserveTracePath(const std::string& path) {
   // Claims go on a lock-free list that is never freed. A mutex would not do, because a fork could leave it locked.
   struct Claim {
     std::string path;

@@ -21,7 +21,7 @@ std::string NumberedTracePath(const std::string& path, int number);
 
 // NumberedTracePath, where the number counts this process's calls with the same `path`. It is needed because
 // BFC_OPTIONS gives the same path to every allocator of every rank.
-std::string ClaimTracePath(const std::string& path);
+std::string ReserveTracePath(const std::string& path);
 
 }  // namespace bfc
 

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "bfc/bfc.h"
+#include "bfc/counter_timeline.h"
 #include "tests/support/scratch_dir.h"
 #include "tests/support/test_util.h"
 
@@ -200,6 +201,19 @@ TEST(CAbi, TheSteadyStateTakesNothingFromTheHeap) {
   }
 }
 #endif
+
+TEST(Hooks, TheTimelineIsDestroyedBeforeTheBacking) {
+  Hooks hooks = {.backing = Must(MakeBacking({.backing = BackingKind::kSimulated}))};
+  const std::weak_ptr<Backing> backing = hooks.backing;
+  bool had_backing = false;
+  hooks.timeline.reset(new CounterTimeline([] { return 0; }, [] { return 0; }), [&](Timeline* timeline) {
+    had_backing = !backing.expired();
+    delete timeline;
+  });
+  MakeQuiet("limit=1MiB", std::move(hooks)).reset();
+  EXPECT_TRUE(had_backing);
+  EXPECT_TRUE(backing.expired());
+}
 
 }  // namespace
 }  // namespace bfc

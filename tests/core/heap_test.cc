@@ -175,7 +175,7 @@ TEST(Pending, ASealedHoleMergesWithNoLaterFreeButMendsAfterAClaim) {
   heap.FreeAt(3, 1, 6);
   heap.FreeAt(4, 1, 7);
   EXPECT_EQ(heap.Layout(), "3@5/L1 3@7/L1");
-  heap.Abandon(heap.ClaimAt(1, 3));
+  heap.GiveBack(heap.ClaimAt(1, 3));
   EXPECT_EQ(heap.Layout(), "3@5/L1 3@7/L1");
 }
 
@@ -221,7 +221,7 @@ TEST_F(Claims, AbandonPutsEveryPieceBack) {
   const Place claimed = heap_.ClaimAt(1, 5);
   EXPECT_EQ(heap_.Layout(), "1 (2) (2@5/L1) (1) 3 #1");
   EXPECT_EQ(heap_.pending_bytes(), 2 * kUnit);
-  heap_.Abandon(claimed);
+  heap_.GiveBack(claimed);
   EXPECT_EQ(heap_.Layout(), kBefore);
 }
 
@@ -246,7 +246,7 @@ TEST_F(Claims, NothingMergesWithAPieceUntilItsClaimEnds) {
   EXPECT_EQ(heap_.Layout(), "3 (2@5/L1) 4 (1)");
   heap_.Retire(pending);
   EXPECT_EQ(heap_.Layout(), "9 (1)");
-  heap_.Abandon(freed);
+  heap_.GiveBack(freed);
   EXPECT_EQ(heap_.Layout(), "10");
 }
 
@@ -307,7 +307,7 @@ TEST_P(Merging, AClaimSplitsSubrangesAndAbandonMendsThem) {
   FreeOnMain(10, 3);
   const Place claimed = heap_.ClaimAt(4, 13);
   EXPECT_EQ(heap_.Layout(), "#1 #2 [1] ([2 9@3 2]) [3]");
-  heap_.Abandon(claimed);
+  heap_.GiveBack(claimed);
   EXPECT_EQ(heap_.Layout(), "#1 #2 [3 9@3 5]");
 }
 

@@ -120,7 +120,7 @@ TEST_P(Reference, EachListIsExactBestFit) {
       if (!place) continue;
       heap_.Reserve();
       if (choice == 0) {
-        heap_.Abandon(heap_.Claim(place));
+        heap_.GiveBack(heap_.Claim(place));
       } else {
         heap_.TakePlace(place);
         AddBlock(place);

@@ -257,7 +257,7 @@ TEST_P(FakeFaults, AGrowthThatFailsAtAnyCallChangesNothing) {
   }
 }
 
-// Creation, growth, frees on two streams, a borrowed block, moved pages and a trim.
+// Creation, growth, frees on two streams, a stolen block, moved pages and a trim.
 TEST_P(FakeFaults, AFailureAtAnyCallOfALifeIsSurvived) {
   CUstream first = gpu_->NewStream();
   CUstream second = gpu_->NewStream();

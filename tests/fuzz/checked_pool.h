@@ -33,7 +33,7 @@ class CheckedPool {
   // `pick` chooses among the live blocks.
   void Allocate(uint64_t bytes, AllocateOptions options, std::optional<Stream> stream, bool launch);
   void Free(size_t pick, std::optional<Stream> stream);
-  // Takes and frees a block again and again, which is how a stream becomes the home stream.
+  // Takes and frees a block again and again, which is how a stream becomes the main stream.
   void MakeARun(Stream stream, uint64_t bytes, int count);
   void RecordStream(size_t pick, Stream stream);
   void FreeWrongly(size_t pick);

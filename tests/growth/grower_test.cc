@@ -26,7 +26,8 @@ class OneHeap {
     VirtualMemory* const pages = *budget.backing().OpenVirtualMemory(kPage, kLimit);
     grower_ = paged ? *MakePagedGrower(state_, budget, {pages, pages}) : MakeRegionGrower(state_, budget, false);
   }
-  ~OneHeap() {
+
+  void ReleaseAll() {
     grower_->ReleaseAll([](AddressRange /*range*/) {});
   }
 
@@ -73,7 +74,7 @@ TEST(Budget, HeapsThatShareOneStayUnderItsLimitTogether) {
     SCOPED_TRACE(paged ? "paged" : "regions");
     const std::shared_ptr<Backing> backing = MakeSimulatedBacking(std::nullopt);
     Budget budget(*backing, {.limit = kLimit});
-    MutexLock hold(budget.lock());
+    budget.lock().lock();
     OneHeap first(budget, paged);
     OneHeap second(budget, paged);
 
@@ -89,6 +90,12 @@ TEST(Budget, HeapsThatShareOneStayUnderItsLimitTogether) {
     EXPECT_NE(second.Allocate(5 * kPage), 0);
     EXPECT_EQ(first.pool_bytes(), 0);
     EXPECT_EQ(budget.used(), second.pool_bytes());
+    budget.lock().unlock();
+
+    first.ReleaseAll();
+    second.ReleaseAll();
+    MutexLock hold(budget.lock());
+    EXPECT_EQ(budget.room(), kLimit);
   }
 }
 

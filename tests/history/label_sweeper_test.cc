@@ -31,7 +31,7 @@ class Sweeps : public testing::Test {
 };
 
 TEST_F(Sweeps, AHoldOrAPinKeepsALabel) {
-  const Label pinned("pinned");
+  const Label immortal("immortal");
   const uint32_t id = Unheld("held");
   HeldLabel held = HoldLabel(id);
   Sweep();
@@ -40,7 +40,7 @@ TEST_F(Sweeps, AHoldOrAPinKeepsALabel) {
   Sweep();
   EXPECT_EQ(LabelName(id), "");
   EXPECT_EQ(HoldLabel(id).id(), 0);
-  EXPECT_EQ(pinned.name(), "pinned");
+  EXPECT_EQ(immortal.name(), "immortal");
 }
 
 TEST_F(Sweeps, ASourceKeepsALabelAndAReaderKeepsItLonger) {

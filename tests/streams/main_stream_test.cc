@@ -91,7 +91,7 @@ TEST(Watching, NeverChangesTheOutcome) {
   }
 }
 
-// The path that a request takes must not count towards who becomes the home stream.
+// The path that a request takes must not count towards who becomes the main stream.
 TEST(Watching, ChangesNoAddressOnSeveralStreams) {
   const auto addresses = [](const std::string& options, uint32_t seed, bool by_request) {
     const auto allocator = MakeQuiet("backing=simulated,limit=64MiB," + options);
@@ -126,7 +126,7 @@ TEST(Watching, ChangesNoAddressOnSeveralStreams) {
   }
 }
 
-class Home : public testing::Test {
+class TwoStreams : public testing::Test {
  protected:
   std::unique_ptr<BfcAllocator> Make(const std::string& options) {
     return MakeQuiet("backing=simulated,keep_streams=true," + options, {.timeline = timeline_});
@@ -153,7 +153,7 @@ class Home : public testing::Test {
   const Stream s2_ = timeline_->Create(0x20);
 };
 
-TEST_F(Home, WhatIsPendingInsideAHoleIsShownAndKeptFromOthers) {
+TEST_F(TwoStreams, WhatIsPendingInsideAHoleIsShownAndKeptFromOthers) {
   const auto allocator = Make("growth=fixed,limit=5MiB");
   const std::vector<void*> blocks = Take(*allocator, s1_, 4, kMiB);
   timeline_->Launch(s1_);
@@ -179,7 +179,7 @@ TEST_F(Home, WhatIsPendingInsideAHoleIsShownAndKeptFromOthers) {
 }
 
 // The pool is fixed and roomy, so no miss makes it look at its streams.
-TEST_F(Home, AStreamThatHasGoneQuietStopsDividingTheHeap) {
+TEST_F(TwoStreams, AStreamThatHasGoneQuietLetsTheHeapMergeAgain) {
   for (const std::optional<Stream> successor : {std::optional(s2_), std::optional<Stream>()}) {
     const auto allocator = Make("growth=fixed,limit=1GiB");
     timeline_->blocks = 0;
@@ -198,12 +198,12 @@ TEST_F(Home, AStreamThatHasGoneQuietStopsDividingTheHeap) {
   }
 }
 
-TEST_F(Home, TheBusyStreamTakesOverFromOneThatIsStillRunning) {
+TEST_F(TwoStreams, TheBusyStreamTakesOverFromOneThatIsStillRunning) {
   const auto allocator = Make("growth=fixed,limit=1GiB");
   Churn(*allocator, s1_, 1);
   timeline_->Launch(s1_);
   Churn(*allocator, s2_, 200);
-  // Only in a united heap does a pending hole merge with the free one after it.
+  // Only in a merging heap does a pending hole merge with the free one after it.
   void* const first = Must(allocator->Allocate(kMiB, s2_));
   ASSERT_OK(allocator->Deallocate(first, s2_));
   EXPECT_EQ(Must(allocator->Allocate(2 * kMiB, s2_)), first);
@@ -211,7 +211,7 @@ TEST_F(Home, TheBusyStreamTakesOverFromOneThatIsStillRunning) {
 }
 
 // As a data loader does: one block a step is made on a side stream, and freed on the main one.
-TEST_F(Home, ASideStreamReusesWhatTheMainOneHasFinishedWith) {
+TEST_F(TwoStreams, ASideStreamReusesWhatTheMainOneHasFinishedWith) {
   const auto allocator = Make("growth=paged,limit=8GiB");
   for (int step = 0; step < 100; ++step) {
     void* const batch = Must(allocator->Allocate(16 * kMiB, s2_));
@@ -224,7 +224,7 @@ TEST_F(Home, ASideStreamReusesWhatTheMainOneHasFinishedWith) {
   EXPECT_EQ(timeline_->waits + timeline_->blocks, 0);
 }
 
-TEST_F(Home, AMissAsksAboutAFewStreamsHoweverManyThereAre) {
+TEST_F(TwoStreams, AMissAsksAboutAFewStreamsHoweverManyThereAre) {
   const auto allocator = Make("growth=paged,limit=8GiB");
   for (uintptr_t handle = 0x100; handle < 0x100 + 500; ++handle) {
     const Stream stream = timeline_->Create(handle);
@@ -240,7 +240,7 @@ TEST_F(Home, AMissAsksAboutAFewStreamsHoweverManyThereAre) {
   EXPECT_OK(allocator->Allocate(2 * kMiB).status());
 }
 
-TEST_F(Home, ARunOfManySmallPendingHolesIsFoundBeforeTheHostIsBlocked) {
+TEST_F(TwoStreams, ARunOfManySmallPendingHolesIsFoundBeforeTheHostIsBlocked) {
   const auto allocator = Make("growth=fixed,limit=1MiB");
   const std::vector<void*> blocks = Take(*allocator, s1_, 4096, 256);
   timeline_->Launch(s1_);
@@ -251,8 +251,8 @@ TEST_F(Home, ARunOfManySmallPendingHolesIsFoundBeforeTheHostIsBlocked) {
   EXPECT_EQ(timeline_->blocks, 0);
 }
 
-// Threads change the home stream under each other's misses, trims and questions.
-TEST(HomeUnderThreads, NoBlockIsGivenTwiceAndNoRequestFails) {
+// Threads change the main stream under each other's misses, trims and questions.
+TEST(MainStreamUnderThreads, NoBlockIsGivenTwiceAndNoRequestFails) {
   const auto allocator = MakeQuiet("backing=host,growth=paged,page=64KiB,limit=24MiB");
   std::atomic<int> running = 3;
   const auto work = [&](uint32_t seed) {

@@ -118,9 +118,9 @@ TEST_F(HostMemory, WhileFreesWaitForStreams) {
       Do([&] { return allocator_->RecordStream(block, stream(handle + 1)); });
       Do([&] { return allocator_->Deallocate(block, stream(handle)); });
     }
-    void* const borrowed = Take(512 * kKiB, stream(9));
+    void* const stolen = Take(512 * kKiB, stream(9));
     Do([&] { return allocator_->ForgetStream(stream(1)); });
-    Free(borrowed);
+    Free(stolen);
     Free(Take(kMiB));
     Do([&] { return allocator_->Trim().status(); });
     ExpectWhole();

@@ -5,3 +5,9 @@ exports_files(
     ],
     visibility = ["//tests/cuda:__pkg__"],
 )
+
+config_setting(
+    name = "optimised",
+    values = {"compilation_mode": "opt"},
+    visibility = ["//allocator:__subpackages__"],
+)

@@ -15,9 +15,12 @@ _COPTS = [
 FAST_PATH_COPTS = [
     "-fno-tree-slp-vectorize",
     "-fomit-frame-pointer",
-    # Otherwise the speed changes by a percent or two with where the linker happens to put the code.
-    "-falign-functions=64",
-]
+] + select({
+    # Otherwise the speed changes by a percent or two with where the linker happens to put the code. Other builds go
+    # without, since Clang refuses a precompiled header that was made with another alignment.
+    Label("//tools/build:optimised"): ["-falign-functions=64"],
+    "//conditions:default": [],
+})
 
 def if_cuda(with_cuda, without = []):
     return with_cuda if HAVE_CUDA else without

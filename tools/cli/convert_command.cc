@@ -81,7 +81,7 @@ bool HasHistory(const Record& record, Format format) {
 }
 
 // The one selected record that this format can be written from. Removes records with no history from the selection.
-absl::StatusOr<const Record*> ChooseRecord(Input& input, const OutputFormat& output_format) {
+absl::StatusOr<const Record*> ChooseRecord(Selection& input, const OutputFormat& output_format) {
   const Document& document = input.document;
   const bool is_dump = document.format == Format::kMemoryDump;
   if (output_format.needs_dump && is_dump) return &document.records.front();
@@ -133,7 +133,7 @@ void WriteSummary(const ConvertArguments& arguments, const OutputFormat& output_
 absl::StatusOr<Exit> RunConvert(const ConvertArguments& arguments, Console& console) {
   BFC_ASSIGN_OR_RETURN(const std::vector<const OutputFormat*> candidates, FindOutputFormats(arguments));
   BFC_RETURN_IF_ERROR(CheckOutput(arguments, *candidates.front()));
-  BFC_ASSIGN_OR_RETURN(Input input, ReadInput(arguments.input, arguments.select));
+  BFC_ASSIGN_OR_RETURN(Selection input, ReadSelection(arguments.input, arguments.select));
   const OutputFormat& output_format =
       *(input.document.format == Format::kMemoryDump ? candidates.back() : candidates.front());
   if (arguments.max_events && !output_format.takes_max_events)

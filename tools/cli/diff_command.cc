@@ -41,7 +41,7 @@ int64_t Delta(const std::array<uint64_t, 2>& pair) { return Delta(pair[0], pair[
 // at its peak.
 absl::StatusOr<Explanation> ReadSide(const std::string& argument, const std::string& select) {
   BFC_ASSIGN_OR_RETURN(const std::string path, FindFile(argument));
-  BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, select));
+  BFC_ASSIGN_OR_RETURN(Selection input, ReadSelection(path, select));
   const std::vector<Record>& records = input.document.records;
   std::erase_if(input.selected, [&](size_t index) { return !records[index].has_chunks && !records[index].trace; });
   if (input.selected.empty()) return AboutFile(path, absl::InvalidArgumentError("there are no chunks to compare"));

@@ -29,7 +29,7 @@ struct ExplainedPath {
 };
 
 absl::Status ExplainFile(const std::string& path, const ExplainArguments& arguments, std::vector<Explanation>& dumps) {
-  BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, arguments.select));
+  BFC_ASSIGN_OR_RETURN(Selection input, ReadSelection(path, arguments.select));
   for (const size_t index : input.selected) {
     Record record = std::move(input.document.records[index]);
     absl::StatusOr<Explanation> explanation =

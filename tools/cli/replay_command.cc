@@ -243,7 +243,7 @@ absl::StatusOr<Exit> RunReplay(const ReplayArguments& arguments, Console& consol
   BFC_ASSIGN_OR_RETURN(const std::string path, FindFile(arguments.trace));
   if (arguments.dump) BFC_RETURN_IF_ERROR(CheckOutputPath(*arguments.dump, path));
   if (options.trace) BFC_RETURN_IF_ERROR(CheckTracePath(*options.trace, path));
-  BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, arguments.select));
+  BFC_ASSIGN_OR_RETURN(Selection input, ReadSelection(path, arguments.select));
   std::erase_if(input.selected, [&](size_t index) { return !input.document.records[index].trace; });
   if (input.selected.empty()) {
     return AboutFile(path, BadInput("there is no history of allocations to replay; `bfc explain` reads this file"));

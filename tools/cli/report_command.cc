@@ -16,7 +16,7 @@ absl::StatusOr<Exit> RunReport(const ReportArguments& arguments, Console& consol
   BFC_RETURN_IF_ERROR(CheckGivenFacts(arguments.given));
   BFC_ASSIGN_OR_RETURN(const std::string path, FindFile(arguments.path));
   BFC_RETURN_IF_ERROR(CheckOutputPath(arguments.output, path));
-  BFC_ASSIGN_OR_RETURN(Input input, ReadInput(path, arguments.select));
+  BFC_ASSIGN_OR_RETURN(Selection input, ReadSelection(path, arguments.select));
   std::vector<Explanation> explanations;
   std::vector<ReportSection> sections;
   for (const size_t index : input.selected) {

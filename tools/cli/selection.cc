@@ -22,9 +22,9 @@ uint64_t BytesUsed(const Record& record) {
 
 }  // namespace
 
-absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& select) {
+absl::StatusOr<Selection> ReadSelection(const std::string& path, const std::string& select) {
   const Progress progress("Reading");
-  Input input;
+  Selection input;
   BFC_ASSIGN_OR_RETURN(input.document, ReadDocument(path));
   const std::vector<Record>& records = input.document.records;
   for (size_t i = 0; i < records.size(); ++i) {
@@ -40,7 +40,7 @@ absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& sele
                                                     ListRecords(input.document))));
 }
 
-size_t LargestRecord(const Input& input) {
+size_t LargestRecord(const Selection& input) {
   ABSL_ASSERT(!input.selected.empty());
   size_t largest = input.selected.front();
   if (input.selected.size() == 1) return largest;
@@ -64,7 +64,7 @@ std::string ListRecords(const Document& document) {
   return text;
 }
 
-std::string DescribeChoice(const Input& input, size_t chosen) {
+std::string DescribeChoice(const Selection& input, size_t chosen) {
   if (input.selected.size() == 1) return "";
   return absl::StrCat("This is number ", chosen, ", which uses the most memory. --select takes any of ",
                       ListRecords(input.document), ".");

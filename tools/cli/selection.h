@@ -13,24 +13,24 @@
 
 namespace bfc {
 
-struct Input {
+struct Selection {
   Document document;
-  // Indexes into `document.records`, ascending. ReadInput never leaves it empty.
+  // Indexes into `document.records`, ascending. ReadSelection never leaves it empty.
   std::vector<size_t> selected;
 };
 
 // `select` is an allocator's name, a record's number from 0, or empty for every record. A name wins over a number.
 // It is an error if nothing matches.
-absl::StatusOr<Input> ReadInput(const std::string& path, const std::string& select);
+absl::StatusOr<Selection> ReadSelection(const std::string& path, const std::string& select);
 
 // The index of the selected record that uses the most memory, or of the first if several tie.
-size_t LargestRecord(const Input& input);
+size_t LargestRecord(const Selection& input);
 
 // The records' numbers and names, for a message that tells the user what --select accepts.
 std::string ListRecords(const Document& document);
 
 // A sentence that tells the user that `chosen` is one of several selected records. Empty if it is the only one.
-std::string DescribeChoice(const Input& input, size_t chosen);
+std::string DescribeChoice(const Selection& input, size_t chosen);
 
 }  // namespace bfc
 

@@ -8,7 +8,7 @@
 //  - between RecordStream and the free of that block.
 //
 // An implementation must be thread-safe: any method may be called from any thread, at the same time as
-// any other. None is called under the pool's allocation lock.
+// any other. Only KindOf is called under the pool's allocation lock.
 #ifndef BFC_TIMELINE_H_
 #define BFC_TIMELINE_H_
 
@@ -43,7 +43,7 @@ class Capture {
   // True until the capture ends. It may call the driver, but must not invalidate the capture.
   virtual bool IsOpen() = 0;
   // True once the graph and every executable made from it are destroyed, or the capture was aborted.
-  // It must not call the driver.
+  // It must not block, or call the driver or the allocator.
   virtual bool IsGone() const = 0;
 };
 

@@ -21,18 +21,18 @@ namespace {
 
 class CudaPages final : public VirtualMemory {
  public:
-  explicit CudaPages(std::unique_ptr<cuda::PageMapper> table) : table_(std::move(table)) {}
+  explicit CudaPages(std::unique_ptr<cuda::PageMapper> mapper) : mapper_(std::move(mapper)) {}
 
-  uint64_t page_bytes() const override { return table_->page_bytes(); }
-  absl::StatusOr<uint64_t> Reserve(uint64_t bytes) override { return table_->Reserve(bytes); }
-  absl::Status Unreserve(AddressRange range) override { return table_->Unreserve(range.address, range.bytes); }
-  absl::Status Map(AddressRange range) override { return table_->Map(range.address, range.bytes); }
-  absl::Status Unmap(AddressRange range) override { return table_->Unmap(range.address, range.bytes); }
-  void ReleaseSpares() override { table_->ReleaseSpares(); }
-  absl::Status GrantAccess(int device) override { return table_->GrantAccess(device); }
+  uint64_t page_bytes() const override { return mapper_->page_bytes(); }
+  absl::StatusOr<uint64_t> Reserve(uint64_t bytes) override { return mapper_->Reserve(bytes); }
+  absl::Status Unreserve(AddressRange range) override { return mapper_->Unreserve(range.address, range.bytes); }
+  absl::Status Map(AddressRange range) override { return mapper_->Map(range.address, range.bytes); }
+  absl::Status Unmap(AddressRange range) override { return mapper_->Unmap(range.address, range.bytes); }
+  void ReleaseSpares() override { mapper_->ReleaseSpares(); }
+  absl::Status GrantAccess(int device) override { return mapper_->GrantAccess(device); }
 
  private:
-  const std::unique_ptr<cuda::PageMapper> table_;
+  const std::unique_ptr<cuda::PageMapper> mapper_;
 };
 
 // Pinned pages are resident from the start, so only what the host has free can be had.
@@ -58,10 +58,10 @@ class CudaBacking final : public Backing {
 
   absl::StatusOr<VirtualMemory*> OpenVirtualMemory(uint64_t page_bytes, uint64_t /*limit_bytes*/) override {
     if (kind_ != cuda::MemoryKind::kDevice) return nullptr;
-    BFC_ASSIGN_OR_RETURN(std::unique_ptr<cuda::PageMapper> table, cuda::PageMapper::Open(device_, page_bytes));
-    if (table == nullptr) return nullptr;
+    BFC_ASSIGN_OR_RETURN(std::unique_ptr<cuda::PageMapper> mapper, cuda::PageMapper::Open(device_, page_bytes));
+    if (mapper == nullptr) return nullptr;
     MutexLock hold(mutex_);
-    return &opened_.emplace_back(std::move(table));
+    return &opened_.emplace_back(std::move(mapper));
   }
 
   // Under the names that XProf uses. What the driver will not tell is left out.

@@ -92,7 +92,7 @@ Progress::~Progress() {
   --progress_depth;
   if (!painter_.joinable()) return;
   {
-    const std::lock_guard hold(mutex_);
+    MutexLock hold(mutex_);
     finished_ = true;
   }
   wake_.notify_one();
@@ -105,10 +105,13 @@ void Progress::Set(uint64_t done, uint64_t total) {
 
 void Progress::Draw() {
   constexpr int kCells = 25;
-  std::unique_lock hold(mutex_);
+  MutexLock hold(mutex_);
+  const auto is_finished = [this] {
+    mutex_.AssumeHeld();
+    return finished_;
+  };
   int frame = 0;
-  for (; !wake_.wait_for(hold, std::chrono::milliseconds(frame == 0 ? 500 : 100), [this] { return finished_; });
-       ++frame) {
+  for (; !wake_.wait_for(mutex_, std::chrono::milliseconds(frame == 0 ? 500 : 100), is_finished); ++frame) {
     const int percent = percent_.load(std::memory_order_relaxed);
     std::string bar(kCells, ' ');
     if (percent < 0) {

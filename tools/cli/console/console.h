@@ -8,13 +8,13 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <string_view>
 #include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "allocator/base/mutex.h"
 
 namespace bfc {
 
@@ -66,9 +66,9 @@ class Progress {
   const std::string task_;
   // Negative until Set is called.
   std::atomic<int> percent_ = -1;
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool finished_ = false;  // Guarded by `mutex_`.
+  Mutex mutex_;
+  std::condition_variable_any wake_;
+  bool finished_ ABSL_GUARDED_BY(mutex_) = false;
   std::thread painter_;
 };
 

@@ -18,7 +18,14 @@
 #include <string_view>
 #include <vector>
 
+// RapidJSON 1.1.0 adds to a null pointer when it first sizes its stack, which is harmless, but which UBSan reports.
+#ifdef __clang__
+#pragma clang attribute push(__attribute__((no_sanitize("pointer-overflow"))), apply_to = function)
+#endif
 #include "rapidjson/writer.h"
+#ifdef __clang__
+#pragma clang attribute pop
+#endif
 
 namespace bfc {
 

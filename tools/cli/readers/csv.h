@@ -1,6 +1,7 @@
 // CsvReader: a cursor over the rows of a CSV file, as programs and spreadsheets write it. It knows no column's meaning.
 //
 // The delimiter is not guessed from the data: it is the one under which a row has the columns that the caller expects.
+// No packaged CSV library does that, or gives the line of a bad field, which is why the splitting is done here.
 // Fields point into the text, which must outlive them. Not thread-safe.
 #ifndef BFC_TOOLS_CLI_READERS_CSV_H_
 #define BFC_TOOLS_CLI_READERS_CSV_H_

@@ -2,8 +2,8 @@
 //
 // The map shows one moment. To keep other threads' wait short, the allocation lock is held only for one memcpy of the
 // heap's records, and the map is built from the copy. Thread-safe.
-#ifndef BFC_ALLOCATOR_DIAGNOSTICS_HEAP_SNAPSHOT_H_
-#define BFC_ALLOCATOR_DIAGNOSTICS_HEAP_SNAPSHOT_H_
+#ifndef BFC_ALLOCATOR_DIAGNOSTICS_TAKE_MAP_H_
+#define BFC_ALLOCATOR_DIAGNOSTICS_TAKE_MAP_H_
 
 #include "allocator/diagnostics/pool_view.h"
 #include "allocator/dump/memory_map.h"
@@ -15,4 +15,4 @@ MemoryMap TakeMap(const PoolView& pool) ABSL_LOCKS_EXCLUDED(allocation_lock);
 
 }  // namespace bfc
 
-#endif  // BFC_ALLOCATOR_DIAGNOSTICS_HEAP_SNAPSHOT_H_
+#endif  // BFC_ALLOCATOR_DIAGNOSTICS_TAKE_MAP_H_

@@ -1,4 +1,4 @@
-#include "allocator/diagnostics/heap_snapshot.h"
+#include "allocator/diagnostics/take_map.h"
 
 #include <cstring>
 #include <new>
