@@ -79,7 +79,7 @@ TEST(Budget, HeapsThatShareOneStayUnderItsLimitTogether) {
     OneHeap second(budget, paged);
 
     const uint64_t large = first.Allocate(5 * kPage);
-    ASSERT_NE(large, 0);
+    EXPECT_NE(large, 0);
     EXPECT_EQ(second.Allocate(4 * kPage), 0);
     EXPECT_NE(second.Allocate(3 * kPage), 0);
     EXPECT_EQ(first.pool_bytes(), 5 * kPage);
