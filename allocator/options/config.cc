@@ -85,7 +85,9 @@ absl::Status ResolveDebug(const Options& given, const Options& options, const Me
 absl::Status ResolveLimit(const Options& options, const MemoryFacts& memory, Config& config) {
   const std::optional<DeviceTotals>& totals = memory.totals;
   if (!totals) {
-    if ((memory.is_custom && !options.limit) || NeedsCapacity(options)) {
+    // Only simulated memory is harmless to take without bound.
+    const bool needs_limit = memory.is_custom || memory.kind != BackingKind::kSimulated;
+    if ((needs_limit && !options.limit) || NeedsCapacity(options)) {
       return absl::InvalidArgumentError(
           "this backing does not know its capacity, so it needs a limit in bytes and cannot keep a headroom");
     }

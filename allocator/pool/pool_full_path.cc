@@ -12,6 +12,8 @@
 
 namespace bfc {
 
+// Most requests never get here. A new rule about which requests are allowed must therefore also keep them off the fast
+// path, through IsFastRequest or PoolState::Settings::has_fast_path.
 absl::StatusOr<void*> Pool::Allocate(const AllocateArgs& args) {
   BFC_RETURN_IF_ERROR(CheckRequest(args.bytes, args.alignment));
   if (args.upper && !config().two_ended) {

@@ -70,6 +70,11 @@ def option_problems() -> Iterator[str]:
         yield f"the option {key} has no row under Keys"
     for key in rows - keys:
         yield f"the row for {key} is repeated, or is not in the option table"
+    kinds = (ROOT / "allocator/dump/backing_kinds.h").read_text(encoding="utf-8")
+    backing_row = section.partition("\n| `backing` |")[2].partition("\n")[0]
+    for name in re.findall(r'\.name = "(\w+)"', kinds):
+        if f"`{name}`" not in backing_row:
+            yield f"the backing {name} is not in the row for backing"
 
 
 def main() -> int:
