@@ -7,7 +7,7 @@
 #include "absl/base/macros.h"
 #include "absl/base/thread_annotations.h"
 #include "allocator/base/fork_guard.h"
-#include "allocator/base/spin_lock.h"
+#include "allocator/base/mutex.h"
 #include "allocator/history/label_table.h"
 
 namespace bfc {
@@ -21,12 +21,12 @@ class Sweeper {
   }
 
   void Add(const LabelSource::Scan* source) ABSL_LOCKS_EXCLUDED(lock_) {
-    SpinLockHolder hold(lock_);
+    MutexLock hold(lock_);
     sources_.push_back(source);
   }
 
   void Remove(const LabelSource::Scan* source) ABSL_LOCKS_EXCLUDED(lock_) {
-    SpinLockHolder hold(lock_);
+    MutexLock hold(lock_);
     const auto found = std::ranges::find(sources_, source);
     ABSL_ASSERT(found != sources_.end());
     const size_t index = found - sources_.begin();
@@ -38,14 +38,14 @@ class Sweeper {
   }
 
   uint64_t BeginReading() ABSL_LOCKS_EXCLUDED(lock_) {
-    SpinLockHolder hold(lock_);
+    MutexLock hold(lock_);
     ++new_readers_;
     return era_;
   }
 
   // A reader of any earlier era than these two began before a fork, and is no longer counted.
   void EndReading(uint64_t era) ABSL_LOCKS_EXCLUDED(lock_) {
-    SpinLockHolder hold(lock_);
+    MutexLock hold(lock_);
     if (era == era_) --new_readers_;
     if (era + 1 == era_) --old_readers_;
   }
@@ -53,7 +53,7 @@ class Sweeper {
   // A thread that finds another one stepping goes on without a step of its own. Each step deals with hundreds of
   // labels, so the sweep still outruns the making of new ones.
   void Step() ABSL_LOCKS_EXCLUDED(lock_) {
-    if (!lock_.TryAcquire()) return;
+    if (!lock_.try_lock()) return;
     if (phase_ == Phase::kIdle && table_.entries() >= due_at_entries_) {
       steps_ = 0;
       Enter(Phase::kNominating);
@@ -65,7 +65,7 @@ class Sweeper {
     } else if (phase_ == Phase::kReclaiming && old_readers_ == 0) {
       Reclaim();
     }
-    lock_.Release();
+    lock_.unlock();
   }
 
  private:
@@ -127,15 +127,14 @@ class Sweeper {
       old_readers_ = 0;
       era_ += 2;
     }
-    lock_.Release();
+    lock_.unlock();
   }
 
   // This comes before `fork_guard_`, so that the table's guard is the older. A fork then takes the two locks in the
   // same order as a step does.
   LabelTable& table_ = LabelTable::Get();
 
-  // Every new label tries this lock.
-  SpinLock lock_;
+  Mutex lock_;
   std::vector<const LabelSource::Scan*> sources_ ABSL_GUARDED_BY(lock_);  // Oldest first.
 
   // Where the running sweep has got to. `position_` is in the source being scanned or, in other phases, in the table.
@@ -152,7 +151,7 @@ class Sweeper {
   uint64_t new_readers_ ABSL_GUARDED_BY(lock_) = 0;
   uint64_t old_readers_ ABSL_GUARDED_BY(lock_) = 0;
 
-  ForkGuard fork_guard_{[this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.Acquire(); },
+  ForkGuard fork_guard_{[this]() ABSL_NO_THREAD_SAFETY_ANALYSIS { lock_.lock(); },
                         [this](bool in_child) ABSL_NO_THREAD_SAFETY_ANALYSIS { FinishFork(in_child); }};
 };
 
